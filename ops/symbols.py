@@ -21,12 +21,12 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.operators import ROUNDINGS
 from symshape.algebra.expressions.scalars import OPERATORS, as_number, is_real, where
+from symshape.engine.derived import ON_INTEGERS, divisor_in, on_constants
 from symshape.engine.ir import ON_SYMBOLS, Kind, Opaque, as_dim, kind_of
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import Function, rule
 from symshape.engine.ir.rule_op import SCALAR
 from symshape.engine.ir.types import Dims, TensorType, Value, variables_in
-from symshape.engine.scalars import ON_INTEGERS, divisor_in, on_constants
 from symshape.symbols import DivisionError
 
 _SCALARS = (int, float, Expr)

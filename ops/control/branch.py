@@ -314,7 +314,7 @@ class _Merger:
         size = self._integer(a, b)
         variables = variables_of(size)
         made_inside = not self._made.isdisjoint(variables)
-        flagged = any(isinstance(v, Var) and v.boolean and v.role == "data" for v in variables)
+        flagged = any(v.boolean and v.role == "data" for v in variables)
         if isinstance(size, Var) or not (made_inside or flagged):
             return size
         if (a, b) not in self._sizes:

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable
 from typing import TypeGuard
 
 from symshape.algebra import Dim, Expr, Int, Real, eq, parts_of, select, substitute, variables_of
+from symshape.algebra.components import reachable
 from symshape.algebra.expressions.operators import float32, real
 from symshape.engine.ir.context import Context, Trial
 from symshape.engine.ir.types import Element, TensorType, Value
@@ -181,14 +182,13 @@ class LoopState:
 
     def sources(self, formulas: Iterable[Value]) -> set[Expr]:
         """The variables that these formulas depend on, also through earlier trips."""
-        found: set[Expr] = set()
-        pending = list(formulas)
-        while pending:
-            for variable in variables_of(pending.pop()) - found:
-                found.add(variable)
-                if isinstance(variable, Int) and variable in self.starts:
-                    pending += [self.starts[variable], self.updates.get(variable)]
-        return found
+
+        def earlier(variable: Expr) -> Iterable[Expr]:
+            if not isinstance(variable, Int) or variable not in self.starts:
+                return ()
+            return variables_of(self.starts[variable]) | variables_of(self.updates.get(variable))
+
+        return reachable([v for formula in formulas for v in variables_of(formula)], earlier)
 
     def solve(self, index: Int) -> dict[Int, Dim]:
         """The value on trip `index` of each hole that has a formula for it."""

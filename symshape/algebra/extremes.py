@@ -61,9 +61,9 @@ def extremes(value: Dim, loops: Sequence[Loop], conditions: Iterable[Truth], hol
     remaining = list(conditions)
     for loop in reversed(loops):
         ends, remaining = _solved_for(loop, remaining, holds)
-        sweep = _Sweep(loop.variable, ends, holds)
-        low = None if low is None else sweep.bounds(low).low
-        high = None if high is None else sweep.bounds(high).high
+        bounder = _Bounder(loop.variable, ends, holds)
+        low = None if low is None else bounder.bounds(low).low
+        high = None if high is None else bounder.bounds(high).high
     return Ends(low, high)
 
 
@@ -93,7 +93,7 @@ def _solved_for(loop: Loop, conditions: list[Truth], holds: Prover) -> tuple[End
     return Ends(maximum(*lows) if lows else None, minimum(*highs) if highs else None), others
 
 
-class _Sweep:
+class _Bounder:
     """Bounds formulas while one variable runs over a range that is not empty."""
 
     def __init__(self, variable: Var, ends: Ends, holds: Prover) -> None:
@@ -238,7 +238,7 @@ class _Sweep:
         is_linear = not any(self._varies(cofactor(value, atom)) for atom in atoms)
         if abs(factor) != 1 or not is_linear or not self._is_divisor(divisor):
             return []
-        offset = rest if factor == 1 else -rest - 1  # A tooth begins where `i + offset` divides.
+        offset = rest if factor == 1 else -rest - 1  # Teeth start at `(i + offset) % d == 0`.
         first = low + divisor - (low + offset) % divisor
         last = high - (high + offset) % divisor
         return [low, first - 1, first, last - 1, last, high]

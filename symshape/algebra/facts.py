@@ -45,7 +45,7 @@ _MAX_RELEARNED_SIZE = 300  # total size of the facts on a flag, which fixing the
 _MAX_KEPT_COPIES = 16  # that `under` caches; each holds a copy of every table
 
 _PROOF_STEPS = 4_000  # for one search: some tens of milliseconds
-# Simplifying draws on one reserve for all formulas, and each new formula adds a little to it. So
+# Simplifying has one budget for all formulas, and each new formula adds a little to it. So
 # its cost grows no faster than the graph, however hard the formulas are.
 _RESERVE_STEPS = 20_000
 _STEPS_EARNED = 50
@@ -53,7 +53,7 @@ _STEPS_EARNED = 50
 Stated: TypeAlias = "Truth | tuple[Var, StridedInterval]"
 
 # When two variables are equal, the one whose role ranks higher here is replaced.
-_EXPENDABILITY = {"dim": 0, "value": 1, "data": 2, "unknown": 3}
+_REPLACEMENT_RANK = {"dim": 0, "value": 1, "data": 2, "unknown": 3}
 
 
 class Facts:
@@ -413,7 +413,9 @@ def _definition_from(zero: Int) -> tuple[Var, Dim] | None:
     """A variable and the formula to replace it by, given `zero == 0`."""
     lone = [(m[0], c) for m, c in terms_of(zero) if len(m) == 1 and abs(c) == 1]
     candidates = [(var, c) for var, c in lone if isinstance(var, Var)]
-    candidates.sort(key=lambda pair: (_EXPENDABILITY[pair[0].role], pair[0].serial), reverse=True)
+    candidates.sort(
+        key=lambda pair: (_REPLACEMENT_RANK[pair[0].role], pair[0].serial), reverse=True
+    )
     for var, sign in candidates:
         formula = var - sign * zero
         if _may_replace(var, formula):
@@ -423,8 +425,8 @@ def _definition_from(zero: Int) -> tuple[Var, Dim] | None:
 
 def _may_replace(var: Var, formula: Dim) -> bool:
     others = variables_of(formula)
-    rank = _EXPENDABILITY[var.role]
-    if var in others or any(_EXPENDABILITY[other.role] > rank for other in others):
+    rank = _REPLACEMENT_RANK[var.role]
+    if var in others or any(_REPLACEMENT_RANK[other.role] > rank for other in others):
         return False
     if var.boolean and others:
         return isinstance(formula, Var) and formula.boolean

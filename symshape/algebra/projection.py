@@ -36,7 +36,7 @@ from symshape.algebra.solver import Solver
 
 _MAX_CANDIDATES = 8  # for one variable; each is one more alternative in the generated test
 _MAX_TEST_SIZE = 300  # A larger test would cost more than computing the shapes.
-_MAX_GUESSES = 64  # at the values of open floats
+_MAX_GUESSES = 64  # combinations of values that are tried for the open floats
 _USUAL_SIZES = (1, 2, 3, 8, 12, 32, 64, 224, 512, 1024, 16000)
 _USUAL_POWERS = (1, -1, 2, -2, 4, -4, 8, -8, 16, -16)
 _COMPARISONS = ("ge", "eq", "ne")
@@ -175,7 +175,7 @@ class Projection:
         return condition if verdict is None else verdict
 
 
-def completions(
+def projections_of(
     conditions: Iterable[Cond],
     known: Container[Variable],
     range_of: Callable[[Var], StridedInterval],

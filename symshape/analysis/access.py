@@ -44,7 +44,6 @@ def annotations_of(engine: SymbolEngine) -> list[AnnotatedFile]:
 def workspace_behind(handle: Operand) -> Workspace:
     """The workspace of a tensor, or of a symbol that is not a constant."""
     assert handle._workspace is not None
-    assert handle._workspace is not None
     return handle._workspace
 
 

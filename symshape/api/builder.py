@@ -48,7 +48,7 @@ Inputs: TypeAlias = "Sequence[str | Inputs | None]"
 
 
 class NodeWriter:
-    """What the builders share. Nodes that are alike get the same op, so the memo finds them."""
+    """The base of both builders. Equal nodes share an op, so that the memo finds them."""
 
     def __init__(self, engine: SymbolEngine, ops: dict[Hashable, RuleOp]) -> None:
         self.engine, self._ops = engine, ops
@@ -218,7 +218,7 @@ class SubgraphBuilder(NodeWriter):
 
 
 def _layout(inputs: Inputs, names: list[str]) -> tuple[object, ...]:
-    """How the inputs nest, with each one's position. Their names go to `names`."""
+    """The nested inputs with each name replaced by its position. `names` collects the names."""
     if isinstance(inputs, str):
         raise TypeError(f"inputs is a list of names, not the string {inputs!r}")
     layout: list[object] = []
@@ -244,7 +244,7 @@ _NAMED_OPERANDS = 6  # in an error; a concatenation may have hundreds
 
 @unpicklable
 class GraphBuilder(NodeWriter):
-    """Builds a model into an engine, node by node, with values that go by name.
+    """Builds a model into an engine, node by node, and refers to values by name.
 
     Each node is inferred as it is added, and one that fails leaves no trace. Rules may make the
     assumptions that the engine allows; if a later node clashes with one, all are taken back. Use it
@@ -275,7 +275,7 @@ class GraphBuilder(NodeWriter):
             vars(error)["engine"] = self.engine  # It holds the shapes up to the failure.
         trail.release(mark)
 
-    # Looking
+    # Inspecting
 
     @property
     def values(self) -> Mapping[str, Value]:
@@ -386,7 +386,7 @@ class GraphBuilder(NodeWriter):
                 raise ShapeError(f"nothing defines the output {name!r}")
         self._graph.mark_outputs(names)
 
-    # Stating
+    # Facts and guards
 
     def assume(self, *facts: Truth | FormulaSymbol | str) -> None:
         """State facts, as `SymbolEngine.assume` does. A formula's condition will do too."""
@@ -401,9 +401,7 @@ class GraphBuilder(NodeWriter):
         truth = condition_of(self._workspace, condition)
         if isinstance(condition, BoolSymbol | str):
             # Simplify only with the user's own facts, since an edit may remove any other.
-            facts = facts_of(self._graph.ranges)
-            for fact in self._graph.stated():
-                facts.add(fact)
+            facts = facts_of(self._graph.ranges, self._graph.stated())
             truth = min(truth, facts.simplify(truth), key=lambda form: len(text(form)))
         name = self._workspace.derived.ref_of(truth).name
         with self._workspace.trail.transaction():

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symshape.algebra import Dim, Int, ShapeError, Var, as_dim
+from symshape.engine.derived import undefined_when
 from symshape.engine.ir.fallbacks import DeclaredType
 from symshape.engine.ir.scope import Range
 from symshape.engine.ir.types import DType, Ref, TensorType, Value
-from symshape.engine.scalars import undefined_when
 from symshape.symbols import (
     IntSymbol,
     ListSymbol,
@@ -57,7 +57,7 @@ def declare_tensor(
 
 
 def _around_ellipsis(workspace: Workspace, shape: ShapeLike) -> tuple[list[object], list[object]]:
-    """For a shape such as `"b, ..., d"`, what stands before and after the dots. Else nothing."""
+    """The dims before and after the dots in a shape such as `"b, ..., d"`; empty without dots."""
     if isinstance(shape, str) and "..." in shape:
         inner = shape.strip().strip("[]") if shape.strip()[0] == "[" else shape
         sides = [side.strip(", ") for side in inner.split("...")]
@@ -93,7 +93,7 @@ def read_dtype(dtype: DTypeLike | None) -> DType | None:
     if type(dtype).__module__ == "torch":
         dtype = str(dtype).removeprefix("torch.")
     if isinstance(dtype, str) and dtype not in np.sctypeDict:
-        import ml_dtypes  # noqa: F401  (slow; it teaches NumPy names such as "bfloat16")
+        import ml_dtypes  # noqa: F401  (slow; it adds dtype names such as "bfloat16")
     return np.dtype(dtype)
 
 
@@ -117,7 +117,7 @@ def read_type(workspace: Workspace, shape: ShapeLike) -> DeclaredType:
     shape, dtype = _with_dtype(shape, None)
     given: object = shape
     if isinstance(shape, str):
-        source = _listed(workspace, shape)
+        source = _with_commas(workspace, shape)
         given = None if source == "..." else workspace.parse(source)
     if given is None:
         return DeclaredType(None, dtype)
@@ -195,7 +195,7 @@ def _bounded(workspace: Workspace, name: str, shape: Shape) -> list[Dim]:
 
 
 def _parse_shape(workspace: Workspace, source: str) -> Value:
-    source = _listed(workspace, source)
+    source = _with_commas(workspace, source)
     if source == "...":
         return None
     for word in map(str.strip, source.split(",")):  # A keyword parses only once it is declared.
@@ -204,7 +204,7 @@ def _parse_shape(workspace: Workspace, source: str) -> Value:
     return workspace.parse(source, create=True)
 
 
-def _listed(workspace: Workspace, source: str) -> str:
+def _with_commas(workspace: Workspace, source: str) -> str:
     """Normalise a shape's text: commas between the dims, and -1 for each `?` or `_`."""
     source = source.strip()
     if source in workspace.graph.variables:

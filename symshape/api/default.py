@@ -61,7 +61,7 @@ class DefaultEngine(SymbolEngine):
         return self.tensors[real_name]
 
     def _key_of(self, shape: object) -> object:
-        """A key that is equal for two declarations only if they mean the same."""
+        """A key that two declared shapes share only if they have the same dims."""
         if isinstance(shape, str):
             return shape, [v for name, v in self._graph.variables.items() if name in shape]
         if isinstance(shape, tuple | list) or (isinstance(shape, ListSymbol) and shape._items):

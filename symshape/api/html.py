@@ -7,7 +7,7 @@ from html import escape
 
 from symshape.api.reports import Constraint
 from symshape.engine.ir.legend import Legend
-from symshape.engine.ir.types import ANY
+from symshape.engine.ir.types import ANY, dtype_text
 from symshape.symbols import Symbol, Tensor
 from symshape.symbols.tensor import dims_of
 
@@ -34,7 +34,7 @@ def to_html(
         for c, formula in conditions.items()
     ]
     tensor_rows = [
-        (name, tensors[name].dtype or "?", legend.shape(shape), _now(tensors[name].shape))
+        (name, dtype_text(tensors[name].dtype), legend.shape(shape), _now(tensors[name].shape))
         for name, shape in shapes.items()
     ]
     tables = (

@@ -39,15 +39,15 @@ from symshape.symbols import (
     workspace_of,
 )
 
-_MAX_SHORTCUTS = 16  # one for each order in which a caller names the dims or the inputs
+_MAX_FAST_PATHS = 16  # one for each order in which a caller names the dims or the inputs
 _SHOWN_TENSORS = 12  # in a repr
-_MAX_PARAMETERS = 12  # Python finds each keyword by a linear search, so more are no gain.
-_MISSES_TO_ADAPT = 100  # They cost about as much as generating a `__call__` again.
+_MAX_PARAMETERS = 12  # Python finds each keyword by a linear search, so more would be slower.
+_MISSES_TO_ADAPT = 100  # This many misses cost about as much as generating `__call__` again.
 
 
 @define
 class _Provenance:
-    """What made some results. On the fast path, all requests with the same names share one."""
+    """Where a `Shapes` came from. On the fast path, requests with the same names share one."""
 
     program: Program
     function: CompiledFunction
@@ -61,7 +61,7 @@ class _Provenance:
     misses: int = 0  # how many requests have read a shape that the head lacks
 
     def note_miss(self) -> None:
-        """A head starts with the outputs. It gains the shapes that callers keep reading."""
+        """Count a read of a shape outside the head. After enough of them, put it in the head."""
         self.misses += 1
         if self.misses == _MISSES_TO_ADAPT and isinstance(self.request, tuple):
             self.program._generate_call(self.function, self.request, [*self.positions])
@@ -174,7 +174,7 @@ class Shapes(Mapping[str, ConcreteShape]):
         solution = self._solved()
         known = solution.environment
         return {
-            name: bool(known[v]) if isinstance(v, Var) and v.boolean else known[v]
+            name: bool(known[v]) if v.boolean else known[v]
             for name, v in solution.specialization.variables.items()
             if v in known and v.role != "unknown"
         }
@@ -193,7 +193,7 @@ class Shapes(Mapping[str, ConcreteShape]):
 class _InstanceCall(property):
     """Sends a call of an instance to its own `_call`, without running any Python in between.
 
-    Python looks for `__call__` only on the class. There this still stands for the given method.
+    Python looks for `__call__` only on the class. On the class, this acts as the given method.
     """
 
     def __init__(self, method: Callable[..., Shapes]) -> None:
@@ -222,18 +222,21 @@ class Program:
             )
         self._by_dims: BoundedCache[tuple[str, ...], _Route]
         self._by_shapes: BoundedCache[tuple[str, ...], _Route]
-        self._by_dims, self._by_shapes = BoundedCache(_MAX_SHORTCUTS), BoundedCache(_MAX_SHORTCUTS)
+        self._by_dims, self._by_shapes = (
+            BoundedCache(_MAX_FAST_PATHS),
+            BoundedCache(_MAX_FAST_PATHS),
+        )
         # Generate the usual code now, so that the first request is as fast as the rest.
         names = tuple(self._dim_names())
         self._call: Callable[..., Shapes] = self._general_call
-        # Whoever compiles a symbol reads it, and a head holds no symbols.
+        # A generated `__call__` computes no symbols, so it would not help a caller who reads them.
         is_worthwhile = 0 < len(names) <= _MAX_PARAMETERS and not self._symbols
         if is_worthwhile and (found := function_of_dims(self._root, names)):
             function, order = found
             ordered = tuple([names[index] for index in order])
             self._generate_call(function, ordered, self._root.graph.output_names())
         else:
-            self._by_dims.get(names, self._dims_shortcut)
+            self._by_dims.get(names, self._dims_fast_path)
 
     def _generate_call(
         self, function: CompiledFunction, names: tuple[str, ...], tensors: Iterable[str]
@@ -280,7 +283,7 @@ class Program:
         if inputs is None:
             names = tuple(dims)
             run, provenance = self._by_dims.peek(names) or self._by_dims.get(
-                names, self._dims_shortcut
+                names, self._dims_fast_path
             )
             results = run(dims.values())
         else:
@@ -288,8 +291,8 @@ class Program:
                 names, given = tuple(inputs), inputs.values()
             except (TypeError, AttributeError):
                 raise TypeError(f"expected keywords or a mapping by name, not {inputs!r}") from None
-            shortcut = self._by_shapes.peek(names)
-            run, provenance = shortcut or self._by_shapes.get(names, self._shapes_shortcut)
+            fast_path = self._by_shapes.peek(names)
+            run, provenance = fast_path or self._by_shapes.get(names, self._shapes_fast_path)
             results = None if dims else run(given)
         if results is None:
             request = {_name_of(key): value for key, value in (inputs or {}).items()} | dims
@@ -330,13 +333,13 @@ class Program:
     def _dim_names(self) -> list[str]:
         return [name for name, v in self._root.variables.items() if v.role == "dim"]
 
-    def _dims_shortcut(self, names: tuple[str, ...]) -> _Route:
-        run, function, _ = self._root.shortcut(names, by_shapes=False)
+    def _dims_fast_path(self, names: tuple[str, ...]) -> _Route:
+        run, function, _ = self._root.fast_path(names, by_shapes=False)
         return run, _Provenance(self, function, names)
 
-    def _shapes_shortcut(self, keys: tuple[str, ...]) -> _Route:
+    def _shapes_fast_path(self, keys: tuple[str, ...]) -> _Route:
         names = tuple(map(_name_of, keys))
-        run, function, ignores_contents = self._root.shortcut(names, by_shapes=True)
+        run, function, ignores_contents = self._root.fast_path(names, by_shapes=True)
 
         def run_on_arrays(given: Iterable[object]) -> Results | None:
             try:

@@ -82,7 +82,7 @@ def prove(workspace: Workspace, claim: object, with_z3: bool) -> bool | None:
 
 
 def _ask_z3(case: Case, condition: Truth) -> bool | None:
-    return z3_prove(_own_facts(case, condition), condition)
+    return z3_prove(_linked_facts(case, condition), condition)
 
 
 def solve(
@@ -105,7 +105,7 @@ def refute(workspace: Workspace, claim: object) -> dict[str, int] | None:
         here = case.formula(subject)
         if not isinstance(here, Cond | bool):
             raise UndecidedError(f"{claim} has no formula where a size is zero")
-        point = None if case.facts.holds(here) else counterexample(_own_facts(case, here), here)
+        point = None if case.facts.holds(here) else counterexample(_linked_facts(case, here), here)
         if point is not None:
             return {v.name: bool(size) if v.boolean else size for v, size in point.items()}
     return None
@@ -148,7 +148,7 @@ def _facts_about(graph: Graph, stated: Iterable[Cond], seeds: Iterable[Variable]
     return [*ranges, *conditions]
 
 
-def _own_facts(case: Case, condition: Truth) -> Facts:
+def _linked_facts(case: Case, condition: Truth) -> Facts:
     """Only the facts that are connected to a condition, for z3."""
     seeds = variables_of(condition).union(*map(variables_of, case.broken))
     facts = Facts()
@@ -186,7 +186,7 @@ def legal_sizes(
         is_legal = dispatcher.tester(fixed, varied, reserve)
     else:
         least, most = (0, 1) if varied._kind == "bool" else (-inf, inf)
-        tests = [_reaches(workspace, case, varied, fixed, reserve) for case in workspace.cases]
+        tests = [_may_take(workspace, case, varied, fixed, reserve) for case in workspace.cases]
         is_legal = lambda size: any(test(size) for test in tests)  # noqa: E731
     low, high = int(max(low, least)), int(min(high, most))
     if high - low >= MAX_CANDIDATES:
@@ -219,17 +219,17 @@ def _varied(workspace: Workspace, subject: object) -> Var | Symbol:
     return subject
 
 
-def _reaches(
+def _may_take(
     workspace: Workspace, case: Case, symbol: Symbol, fixed: Binding, reserve: Budget
 ) -> Callable[[int], bool]:
-    """A test that fails only for values that a symbol is proven not to take in one case."""
+    """A test for whether a symbol may take a value in one case. False means that it never does."""
     formula = case.formula(symbol._subject())
     if not isinstance(formula, Int | Cond | int):
         return lambda _: True
     size = Var("size")
     integer: Dim = select(formula, 1, 0) if isinstance(formula, Cond | bool) else formula
     goal = [eq(integer, size), negate(workspace.undefined_when(symbol))]
-    conditions = _tied(case, [*goal, *_equalities(case, fixed)])
+    conditions = _with_linked_premises(case, [*goal, *_equalities(case, fixed)])
     if any(condition is False for condition in conditions):
         return lambda _: False
     ranges = case.graph.ranges
@@ -256,8 +256,8 @@ def _least_sizes(
         return evaluate(broken, dict(fixed.scalars)) is not False
 
     points: list[Point] = []
-    doubt: UndecidedError | None = None
-    for case in (cases.usual, *cases.extremes(is_wanted)):
+    undecided: UndecidedError | None = None
+    for case in (cases.usual, *cases.edge_cases(is_wanted)):
         condition = case.formula(subject)
         try:
             if not isinstance(condition, Cond | bool):
@@ -265,12 +265,12 @@ def _least_sizes(
             goal = [condition if verdict else negate(condition), defined]
             point = _least_in(workspace, case, [*goal, *_equalities(case, fixed)], asked)
         except UndecidedError as error:
-            doubt = error
+            undecided = error
             continue
         if point is not None:
             points.append(point)
-    if not points and doubt is not None:
-        raise doubt
+    if not points and undecided is not None:
+        raise undecided
     order = [variable for variable in asked if isinstance(variable, Var)]
     # On a tie, the usual case comes first.
     best = min(points, key=lambda point: [point.get(v, inf) for v in order], default=None)
@@ -288,7 +288,7 @@ def _least_in(
     workspace: Workspace, case: Case, goal: Sequence[Truth], asked: Sequence[Variable]
 ) -> Point | None:
     graph = case.graph
-    conditions = _tied(case, goal, asked)
+    conditions = _with_linked_premises(case, goal, asked)
     variables = dict.fromkeys([*asked, *variables_in(tuple(conditions))])
     ranges = {v: interval_of(v, graph.ranges) for v in variables if isinstance(v, Var)}
     point = Solver(conditions, ranges).minimize()
@@ -320,9 +320,9 @@ def _equalities(case: Case, fixed: Binding) -> list[Truth]:
     return found
 
 
-def _tied(case: Case, goal: Sequence[Truth], asked: Iterable[Variable] = ()) -> list[Truth]:
-    """The goal, and the premises that shared variables tie to it or to the extreme."""
+def _with_linked_premises(
+    case: Case, goal: Sequence[Truth], asked: Iterable[Variable] = ()
+) -> list[Truth]:
+    """The goal, and the premises that shared variables tie to it or to the edge case."""
     seeds = {*asked, *variables_in((*goal, *case.broken))}
-    groups = components(case.premises, variables_of)
-    tied = (g for g in groups if any(not seeds.isdisjoint(c.variables) for c in g))
-    return [*goal, *(condition for group in tied for condition in group)]
+    return [*goal, *linked(case.premises, seeds)[0]]

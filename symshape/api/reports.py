@@ -12,7 +12,7 @@ from symshape.engine.ir.context import InferenceResult
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.scope import Requirement
 from symshape.engine.ir.subgraphs import all_frames, branch_conditions, shared_dims
-from symshape.engine.ir.types import DType, TensorType, shape_text
+from symshape.engine.ir.types import DType, TensorType, dtype_text, shape_text
 from symshape.engine.specialize import GraphDef
 from symshape.engine.update.checks import Check
 from symshape.pickling import stored_as, unpicklable
@@ -91,7 +91,7 @@ def constraints_of(workspace: Workspace, checks: list[Check]) -> list[Constraint
 @stored_as("diagnostic")
 @frozen
 class Diagnostic:
-    """Something that an operation could not infer, or found amiss.
+    """Something that an operation could not infer, or found to be wrong.
 
     `kind` is "no rule", "unknown", "limit", "declared" (the model's own annotation stands in),
     "conflict" (its annotation disagrees with inference, and was ignored) or "note" (such as a
@@ -137,8 +137,7 @@ class InnerTensor:
 
     def __repr__(self) -> str:
         where = "" if self._condition is True else f" if {text(self._condition)}"
-        dtype = "?" if self.dtype is None else self.dtype
-        return f"<{self.name}: {dtype}{shape_text(self.dims)}{where}>"
+        return f"<{self.name}: {dtype_text(self.dtype)}{shape_text(self.dims)}{where}>"
 
 
 def inner_tensors(workspace: Workspace) -> dict[str, InnerTensor]:

@@ -28,7 +28,7 @@ from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.registry import Function, InputUses, Registry, registering
 from symshape.engine.ir.scope import ASSUMPTIONS, AssumptionKind, Range
 from symshape.engine.ir.types import Opaque, Ref, TensorType, Value, formula_of
-from symshape.engine.messages import suggestions
+from symshape.engine.messages import counted, suggestions
 from symshape.engine.update.binding import Binding
 from symshape.pickling import Reduction, reduction
 from symshape.symbols import (
@@ -54,7 +54,7 @@ Audit: TypeAlias = Callable[["SymbolEngine"], Iterable[Diagnostic]]
 
 
 class SymbolEngine(EngineBase):
-    """Holds variables, the operations built on them, and the facts that those have taught.
+    """Holds variables, the operations built on them, and the facts learned from those.
 
     To keep formulas short, the rules of a model may assume that rare sizes do not occur.
     `assumptions` are the kinds allowed: a "case", such as a size of zero, and a dtype's "limit".
@@ -230,7 +230,7 @@ class SymbolEngine(EngineBase):
         """
         return legal_sizes(self._workspace, dim, low, high, others)
 
-    # Taking back, and rewriting
+    # Undoing and editing
 
     def scope(self) -> AbstractContextManager[None]:
         """A `with` block whose dims, facts, operations, rules and updates are undone at its end.
@@ -288,7 +288,7 @@ class SymbolEngine(EngineBase):
         if inputs is not None and not isinstance(inputs, Mapping):
             raise TypeError(f"update takes keywords or a mapping by name, not {inputs!r}")
         state = self._workspace.state
-        if not (inputs and dims) and state.try_shortcut(inputs or dims):
+        if not (inputs and dims) and state.try_fast_path(inputs or dims):
             return
         graph, given = self._graph, {}
         for key, value in {**(inputs or {}), **dims}.items():
@@ -319,7 +319,7 @@ class SymbolEngine(EngineBase):
         """
         return compiled(self._workspace, symbols)
 
-    # Looking
+    # Inspecting
 
     @property
     def dims(self) -> dict[str, IntSymbol]:
@@ -404,8 +404,7 @@ class SymbolEngine(EngineBase):
     def __repr__(self) -> str:
         names = [name for name, v in self._graph.variables.items() if v.role == "dim"]
         dims = ", ".join(names[:_SHOWN_DIMS]) + ", ..." * (len(names) > _SHOWN_DIMS)
-        count = len(self.tensors)
-        return f"<SymbolEngine of {dims or 'no dims'}: {count} tensor{'s' * (count != 1)}>"
+        return f"<SymbolEngine of {dims or 'no dims'}: {counted(len(self.tensors), 'tensor')}>"
 
     def _repr_html_(self) -> str:
         tables = to_html(self.dims, self.constraints, self.tensors, [*self.inputs, *self.outputs])

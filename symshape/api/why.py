@@ -92,7 +92,7 @@ def _quoted(*lines: str) -> str:
     return '"' + "\\n".join(escaped) + '"'
 
 
-class _Place(NamedTuple):
+class _Occurrence(NamedTuple):
     """A formula as one value of the graph holds it. None stands for its unknown rank."""
 
     name: str
@@ -101,11 +101,11 @@ class _Place(NamedTuple):
 
 @frozen
 class _Origin:
-    """Where a formula is first made: by the node at `index`, or -1, from the `sources`."""
+    """The node that first makes a formula from its `sources`. `index` is -1 for an input."""
 
-    place: _Place
+    place: _Occurrence
     index: int
-    sources: list[_Place]
+    sources: list[_Occurrence]
 
 
 def explain(workspace: Workspace, subject: object) -> Story:
@@ -115,16 +115,16 @@ def explain(workspace: Workspace, subject: object) -> Story:
     value = walk.graph.values[name]
     if not isinstance(value, TensorType):
         formula = workspace.derived.formula(subject._ref) if isinstance(subject, Operand) else value
-        return walk.story("", formula, [_Place(name, formula)])
+        return walk.story("", formula, [_Occurrence(name, formula)])
     if value.dims is None:
-        return walk.story(f"{name!r} has ", None, [_Place(name, None)])
+        return walk.story(f"{name!r} has ", None, [_Occurrence(name, None)])
     if axis is None:
         dims = [*filter(variables_of, value.dims)] or value.dims
-        return walk.story(f"{name!r} is ", value, [_Place(name, dim) for dim in dims])
+        return walk.story(f"{name!r} is ", value, [_Occurrence(name, dim) for dim in dims])
     if not -value.rank <= axis < value.rank:
         raise ShapeError(f"{name!r} has rank {value.rank}, so it has no axis {axis}")
     dim = value.shape[axis]
-    return walk.story(f"axis {axis} of {name!r} is ", dim, [_Place(name, dim)])
+    return walk.story(f"axis {axis} of {name!r} is ", dim, [_Occurrence(name, dim)])
 
 
 def _inner_names(graph: Graph) -> dict[str, int]:
@@ -172,7 +172,7 @@ class _Walk:
     def _canonical(self, formula: Value) -> Value:
         return self._summary.scalar(formula) if isinstance(formula, Expr) else formula
 
-    def story(self, opening: str, subject: Value, starts: list[_Place]) -> Story:
+    def story(self, opening: str, subject: Value, starts: list[_Occurrence]) -> Story:
         """Its title is the opening and then the subject: a formula, or a tensor's shape."""
         origins = self._ordered(self._trace(starts), starts)
         shape = self._summary.shape(subject) if isinstance(subject, TensorType) else None
@@ -196,11 +196,11 @@ class _Walk:
             return [None] if value.dims is None else [*value.dims, *(value.values or ())]
         return value if isinstance(value, tuple) else [value]
 
-    def _candidates(self, index: int) -> Iterator[_Place]:
+    def _candidates(self, index: int) -> Iterator[_Occurrence]:
         for name in filter(None, self.graph.nodes[index][0].inputs):
-            yield from (_Place(name, formula) for formula in self._formulas(name))
+            yield from (_Occurrence(name, formula) for formula in self._formulas(name))
 
-    def _first_place(self, place: _Place) -> _Place:
+    def _first_occurrence(self, place: _Occurrence) -> _Occurrence:
         """Go back past the operations that pass the formula on unchanged."""
         wanted = self._canonical(place.formula)
         while (index := self.graph.producers.get(place.name)) is not None:
@@ -209,29 +209,31 @@ class _Walk:
             if earlier is None:
                 break
             place = earlier
-        return _Place(place.name, wanted)
+        return _Occurrence(place.name, wanted)
 
-    def _sources(self, place: _Place, index: int) -> list[_Place]:
+    def _sources(self, place: _Occurrence, index: int) -> list[_Occurrence]:
         wanted = variables_of(place.formula)
         related = (
             c for c in self._candidates(index) if wanted & variables_of(self._canonical(c.formula))
         )
-        return list({self._canonical(c.formula): self._first_place(c) for c in related}.values())
+        return list(
+            {self._canonical(c.formula): self._first_occurrence(c) for c in related}.values()
+        )
 
-    def _trace(self, starts: list[_Place]) -> dict[Value, _Origin]:
+    def _trace(self, starts: list[_Occurrence]) -> dict[Value, _Origin]:
         """Find where each formula is first made, walking from the latest node to the earliest."""
         found: dict[Value, _Origin] = {}
-        queue: list[tuple[int, int, _Place]] = []
-        seen: set[_Place] = set()
+        queue: list[tuple[int, int, _Occurrence]] = []
+        seen: set[_Occurrence] = set()
 
-        def push(places: Iterable[_Place]) -> None:
+        def push(places: Iterable[_Occurrence]) -> None:
             for place in places:
                 if place not in seen:
                     seen.add(place)
                     index = self.graph.producers.get(place.name)
                     heapq.heappush(queue, (1 if index is None else -index, len(seen), place))
 
-        push(map(self._first_place, starts))
+        push(map(self._first_occurrence, starts))
         while queue:
             order, _, place = heapq.heappop(queue)
             sources = self._sources(place, -order) if order <= 0 else []
@@ -239,7 +241,7 @@ class _Walk:
             push(sources)
         return found
 
-    def _ordered(self, found: dict[Value, _Origin], starts: list[_Place]) -> list[_Origin]:
+    def _ordered(self, found: dict[Value, _Origin], starts: list[_Occurrence]) -> list[_Origin]:
         needed = reachable(
             [self._canonical(start.formula) for start in starts],
             lambda formula: [source.formula for source in found[formula].sources],

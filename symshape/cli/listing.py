@@ -20,7 +20,7 @@ from symshape.api.symbol_engine import SymbolEngine
 from symshape.cli.model import matches
 from symshape.cli.output import Json, say, table
 from symshape.engine.ir.legend import Legend
-from symshape.engine.ir.types import DType, shape_text
+from symshape.engine.ir.types import DType, dtype_text, shape_text
 from symshape.engine.messages import suggestions
 from symshape.engine.update.specialization import ConcreteShape
 from symshape.symbols import Operation
@@ -68,7 +68,7 @@ def tensor_tables(
     """One table for each condition under which some of the tensors exist."""
     groups: dict[Truth, list[list[object]]] = {} if rows else {True: []}
     for row in rows:
-        cells: list[object] = [row.name, "?" if row.dtype is None else row.dtype]
+        cells: list[object] = [row.name, dtype_text(row.dtype)]
         cells.append(legend.shape(row.dims))
         if sizes is not None:
             cells.append(shape_text(sizes[row.name]) if row.name in sizes else "not run")

@@ -1,1 +1,1 @@
-"""The graph, and inferring, proving, updating and undoing on it. Values go by name here."""
+"""The graph, with inference, proofs, updates and undo. It refers to values by name."""

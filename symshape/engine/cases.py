@@ -1,8 +1,8 @@
 """Proofs and bounds that hold for all legal sizes, including those that the graph assumed away.
 
-The graph's own formulas serve the *usual* sizes, which meet all its assumed cases. For each case
-there is an *extreme*: the specialization for the sizes that break it. An answer is given only if
-all of these agree. A limit has no extreme, as its formulas would be too long to reason with.
+The graph's own formulas serve the *usual* sizes, which meet all its assumed cases. For each of them
+there is an *edge case*: the specialization for the sizes that break it. An answer is given only if
+all of these agree. A limit has no edge case, as its formulas would be too long to reason with.
 """
 
 from __future__ import annotations
@@ -19,10 +19,10 @@ from symshape.algebra.constraints.minimize import sharpened
 from symshape.algebra.expressions.functions import is_linear
 from symshape.algebra.expressions.intervals import INTEGERS, StridedInterval, union
 from symshape.algebra.expressions.scalars import where
+from symshape.engine.derived import DerivedValues
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.scope import ASSUMPTIONS, Requirement, facts_of
 from symshape.engine.ir.types import Opaque, Ref, TensorType, Value, dims_in, kind_of, map_formulas
-from symshape.engine.scalars import DerivedValues
 from symshape.engine.specialize import SpecializationKey, Specializer
 
 # A value of the engine, whose formula may differ from case to case, or a formula that does not.
@@ -32,7 +32,7 @@ Subject: TypeAlias = "Ref | Value"
 class Case:
     """Some of the legal sizes, with a graph whose formulas are right for them.
 
-    `broken` holds the conditions that define an extreme.
+    `broken` holds the conditions that define an edge case.
     """
 
     def __init__(
@@ -56,13 +56,10 @@ class Case:
 
     @cached_property
     def facts(self) -> Facts:
-        facts = facts_of(self.graph.ranges)
-        for condition in self.premises:
-            facts.add(condition)
-        return facts
+        return facts_of(self.graph.ranges, self.premises)
 
     @cached_property
-    def sharp_facts(self) -> Facts:
+    def solved_facts(self) -> Facts:
         """The facts, with the constraints also in solved form, such as `h % 16 == 0`."""
         return sharpened(self.facts)
 
@@ -86,7 +83,7 @@ class Case:
             return None
         formula = self.facts.simplify(formula)
         is_related = isinstance(formula, Int) and self.facts.is_related(formula)
-        facts = self.sharp_facts if is_related else self.facts
+        facts = self.solved_facts if is_related else self.facts
         values = facts.range_of(formula)
         if isinstance(formula, Int) and values.step and (is_related or not is_linear(formula)):
             return proven_range(facts, formula)
@@ -105,12 +102,12 @@ class _CaseSplit(NamedTuple):
 
 
 class Cases:
-    """Answers questions for all legal sizes. An extreme is built only if a question needs it."""
+    """Answers questions for all legal sizes. An edge case is built only when needed."""
 
     def __init__(self, derived: DerivedValues) -> None:
         self.graph, self.derived = derived.graph, derived
         self._last_split: _CaseSplit | None = None
-        self._specializer = Specializer(self.graph, self._extreme)
+        self._specializer = Specializer(self.graph, self._edge_case)
 
     @property
     def _split(self) -> _CaseSplit:
@@ -137,17 +134,17 @@ class Cases:
 
     def __iter__(self) -> Iterator[Case]:
         yield self.usual
-        yield from self.extremes()
+        yield from self.edge_cases()
 
-    def extremes(self, is_wanted: Callable[[Truth], bool] = lambda _: True) -> Iterator[Case]:
-        """The extremes that have legal sizes. `is_wanted` filters them before they are built."""
-        for key in SpecializationKey().extremes([each.condition for each in self._split.cases]):
+    def edge_cases(self, is_wanted: Callable[[Truth], bool] = lambda _: True) -> Iterator[Case]:
+        """The edge cases that have legal sizes. `is_wanted` filters them before they are built."""
+        for key in SpecializationKey().edge_cases([each.condition for each in self._split.cases]):
             if is_wanted(all_of(key.conditions)):
                 case = self._specializer.get(key)
                 if isinstance(case, Case):
                     yield case
 
-    def _extreme(self, graph: Graph, key: SpecializationKey) -> Case:
+    def _edge_case(self, graph: Graph, key: SpecializationKey) -> Case:
         facts = graph.facts.rationed(sys.maxsize)  # The budget applied only to building it.
         return Case(self.derived, graph, [*graph.requirements.values()], key.conditions, facts)
 
@@ -173,12 +170,12 @@ class Cases:
     def _others(
         self, subjects: Iterable[Subject], agrees: Callable[[Case], bool]
     ) -> Iterator[Case]:
-        """The extremes to ask. None is needed if the answer holds without any assumed case."""
+        """The edge cases to ask. There are none if the answer holds without any assumed case."""
         split = self._split
         if split.cases and (
             any(map(self.depends_on_cases, subjects)) or not agrees(split.unassumed)
         ):
-            yield from self.extremes()
+            yield from self.edge_cases()
 
     def prove(
         self, claim: Subject, prover: Callable[[Case, Truth], bool | None] | None = None
@@ -229,7 +226,7 @@ class Cases:
         if not self.depends_on_cases(ref):
             return map_formulas(split.unassumed.formula(ref), self.simplified)
         pieces = formula
-        for case in self.extremes():
+        for case in self.edge_cases():
             here = case.formula(ref)
             if not isinstance(here, Expr | int | float):
                 return Opaque(kind_of(usual))

@@ -27,6 +27,7 @@ from symshape.algebra import (
 )
 from symshape.engine.caches import BoundedCache
 from symshape.engine.cases import Cases
+from symshape.engine.derived import DerivedValues, divisor_in, undefined_when
 from symshape.engine.ir.context import InferenceResult, Node, Op
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.registry import BUILT_IN, EngineRules, Rule, load_shared_rules
@@ -42,10 +43,8 @@ from symshape.engine.ir.types import (
     formula_of,
     variables_in,
 )
-from symshape.engine.messages import suggestions
 from symshape.engine.readings import Readings
 from symshape.engine.rewiring import FactsCache, Rewiring, rewired
-from symshape.engine.scalars import DerivedValues, divisor_in, undefined_when
 from symshape.engine.specialize import GraphDef
 from symshape.engine.update.binding import Binding, number_for, shape_of
 from symshape.engine.update.components import SplitState
@@ -102,7 +101,7 @@ class EngineCore:
         self.readings = Readings(self.cases, self.state)
 
     def load(self, rules: Iterable[Rule], binding: Binding, divisions: Mapping[str, Cond]) -> None:
-        """Take over the arguments, which come from `exported` of an engine with the same graph."""
+        """Restore what `exported` gave for an engine with the same graph."""
         for rule in rules:
             self.rules.add(rule)
         self.state.adopt(binding)
@@ -149,19 +148,13 @@ class EngineCore:
         shown = self.readings.text(ref)
         raise ShapeError(f"{shown} is computed, not a variable; update {sources} instead")
 
-    def variable_named(self, name: str) -> Variable:
-        variable = self.graph.variable_named(name)
-        if variable is None:
-            raise ShapeError(f"no dim is named {name!r}{suggestions(name, self.graph.variables)}")
-        return variable
-
     def parse(self, source: str, create: bool = False) -> Value:
         """A formula, or a tuple of them. With `create`, a new name declares a dim."""
 
         def lookup(name: str) -> Scalar:
             if create and self.graph.variable_named(name) is None:
                 self.graph.declare(Var(self.graph.aliases.get(name, name)))
-            return formula_of(self.variable_named(name))
+            return formula_of(self.graph.dim_named(name))
 
         return parse(source, lookup, self.graph.variables)
 

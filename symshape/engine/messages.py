@@ -1,7 +1,7 @@
 """Pieces of error messages and reports."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _LISTED_NAMES = 8  # more would bury the message
 
@@ -12,6 +12,18 @@ def printable(value: object) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 node`, or `1,200 nodes`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def joined_with_and(names: Sequence[str], limit: int | None = None) -> str:
+    """`a, b and c`. With more names than the limit, it ends in `and 5 more`."""
+    if limit is not None and len(names) > limit:
+        names = [*names[:limit], f"{len(names) - limit:,} more"]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def suggestions(name: object, known: Iterable[str]) -> str:

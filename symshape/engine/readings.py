@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from symshape.algebra import Expr, Scalar, ShapeError, Variable, evaluate, text
 from symshape.engine.cases import Cases
+from symshape.engine.derived import DivisionError
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.types import (
     ANY,
@@ -22,8 +23,7 @@ from symshape.engine.ir.types import (
     map_formulas,
     variables_in,
 )
-from symshape.engine.scalars import DivisionError
-from symshape.engine.update.state import State, View
+from symshape.engine.update.state import CaseView, State
 
 # Python data for a symbol, with ANY for each part that is not known.
 Reading: TypeAlias = "int | float | str | NoValue | tuple[Reading, ...] | None"
@@ -99,8 +99,8 @@ class Readings:
 
     def keeps_length(self, ref: Ref, length: int) -> bool:
         """Whether a list has this length at all legal sizes."""
-        extremes = self._cases.extremes() if self._cases.depends_on_cases(ref) else ()
-        others = (case.formula(ref) for case in extremes)
+        edge_cases = self._cases.edge_cases() if self._cases.depends_on_cases(ref) else ()
+        others = (case.formula(ref) for case in edge_cases)
         return all(isinstance(items, tuple) and len(items) == length for items in others)
 
     def varies(self, ref: Ref) -> bool:
@@ -158,7 +158,7 @@ class Readings:
             return value if not self._cases.assumed or self._cases.are_equal(ref, value) else ANY
         return value if isinstance(value, str | None) else ANY
 
-    def _read_in(self, view: View, ref: Ref, is_alone: bool = True) -> Reading:
+    def _read_in(self, view: CaseView, ref: Ref, is_alone: bool = True) -> Reading:
         derived, known = self._derived, view.known
         if not view.is_usual and derived.is_usual_only(ref):
             return ANY

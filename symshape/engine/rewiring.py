@@ -2,7 +2,7 @@
 
 The result is the graph that a full build of the new nodes would give. That is certain as long as
 the facts stay the same at every node. So each affected node is inferred under the facts that were
-known at its place, and must teach nothing, neither before the change nor after it. If one does,
+known at its place, and must add no fact, neither before the change nor after it. If one does,
 the caller builds the whole graph again.
 """
 
@@ -15,12 +15,12 @@ from typing import NamedTuple, NoReturn, TypeAlias, TypeVar
 
 from symshape.algebra import Cond, Facts, ShapeError, Var
 from symshape.engine.caches import BoundedCache
+from symshape.engine.derived import DerivedValues
 from symshape.engine.ir.context import InferenceResult, Memo, Node, Wiring, infer
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.rule_op import is_on_symbols
 from symshape.engine.ir.scope import Range, Scope, facts_of, is_fact
 from symshape.engine.ir.types import Value, dims_in
-from symshape.engine.scalars import DerivedValues
 
 T = TypeVar("T")
 _Premises: TypeAlias = tuple[tuple[tuple[Var, Range], ...], tuple[Cond, ...]]
@@ -59,17 +59,17 @@ class Rewiring(NamedTuple):
         return position + len(self.moved) - bisect_left(self.moved, position)
 
 
-class _NotLocal(Exception):
+class _NeedsRebuild(Exception):
     """The change may affect nodes that do not read it."""
 
 
 def rewired(
     derived: DerivedValues, change: Rewiring, cache: FactsCache
 ) -> tuple[Graph, set[str]] | None:
-    """An edited copy of the graph and the values that differ. None if it takes a build."""
+    """An edited copy of the graph and the values that differ. None if it must be rebuilt."""
     try:
         return _Reinference(derived, change, cache).run()
-    except (_NotLocal, ShapeError, IndexError):  # A build reports the error where it arises.
+    except (_NeedsRebuild, ShapeError, IndexError):  # A build reports the error where it arises.
         return None
 
 
@@ -89,7 +89,7 @@ class _Reinference:
     def run(self) -> tuple[Graph, set[str]]:
         old, new, change = self._old, self._new, self._change
         if old.conditionals:  # Their sides are chosen under the facts at the end of a build.
-            raise _NotLocal
+            raise _NeedsRebuild
         pending = set(change.edited)
         for position in change.moved:
             pending.update(self._visit(position, is_moved=True))
@@ -101,7 +101,7 @@ class _Reinference:
                     seen.add(user)
                     heapq.heappush(queue, user)
         if old.lookups:
-            self._check_what_looks_back(seen)
+            self._check_producer_lookups(seen)
 
         new.nodes = change.applied(old.nodes, change.edited)
         new.results = change.applied(old.results, self._results)
@@ -116,7 +116,7 @@ class _Reinference:
         before = old.nodes[position]
         node = self._change.edited.get(position, before)
         if any(map(self._is_simplified_input, node.inputs)):
-            raise _NotLocal
+            raise _NeedsRebuild
         arguments = [new.values[name] for name in node.inputs]
         is_same = arguments == [old.values[name] for name in before.inputs]
         outputs: Sequence[Value] = [old.values[name] for name in before.outputs]
@@ -124,7 +124,7 @@ class _Reinference:
             place = self._change.start if is_moved else position
             result = self._results[position] = self._infer(node, arguments, place)
             if len(result.outputs) < len(outputs):
-                raise _NotLocal
+                raise _NeedsRebuild
             outputs = result.outputs
         changed = [
             name
@@ -134,7 +134,7 @@ class _Reinference:
         # Arithmetic on other sizes may divide by zero elsewhere, which is a new constraint.
         is_arithmetic = is_on_symbols(node.op) or before.label in derived.makers
         if is_arithmetic and (changed or not is_same or before.label in derived.divisions):
-            raise _NotLocal
+            raise _NeedsRebuild
         for name in {*before.outputs} - {*node.outputs}:
             del new.values[name]
         new.values.update(pair for pair in zip(node.outputs, outputs, strict=False) if pair[0])
@@ -151,7 +151,7 @@ class _Reinference:
         graph = self._new
         self._budget -= 1
         if node.title in graph.with_effects or self._budget < 0:
-            raise _NotLocal
+            raise _NeedsRebuild
         result = self._memo.get((node.op, *arguments))
         if result is None:
             scope, effects = self._scope_at(position), graph.effects
@@ -159,7 +159,7 @@ class _Reinference:
             result = infer(scope, self._memo, node.op, arguments, node.title, wiring=wiring)
             is_first = any(graph.requirements[need].node >= position for need in result.needs)
             if graph.effects != effects or graph.conditionals or is_first:
-                raise _NotLocal
+                raise _NeedsRebuild
         return result
 
     def _scope_at(self, position: int) -> Scope:
@@ -176,7 +176,7 @@ class _Reinference:
                 self._scope.facts.add(condition)
         return self._scope
 
-    def _check_what_looks_back(self, positions: Iterable[int]) -> None:
+    def _check_producer_lookups(self, positions: Iterable[int]) -> None:
         """A rule may ask how its input was computed, so it can notice a change of equal types.
 
         It sees through the nodes whose results say what they `returned`.
@@ -186,7 +186,7 @@ class _Reinference:
         while pending:
             node = graph.nodes[position := pending.pop()]
             if node.title in graph.with_effects:
-                raise _NotLocal
+                raise _NeedsRebuild
             if self._results.get(position, graph.results[position]).returned is not None:
                 users = {user for name in node.outputs for user in graph.index.users(name)}
                 pending += users - seen
@@ -195,11 +195,8 @@ class _Reinference:
 
 def _facts_from(premises: _Premises) -> Facts:
     ranges, conditions = premises
-    facts = facts_of(dict(ranges))
-    for condition in conditions:
-        facts.add(condition)
-    return facts
+    return facts_of(dict(ranges), conditions)
 
 
 def _refuse(name: str) -> NoReturn:
-    raise _NotLocal
+    raise _NeedsRebuild

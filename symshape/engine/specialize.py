@@ -41,7 +41,7 @@ from symshape.pickling import stored_as
 T = TypeVar("T")
 
 MAX_SPECIALIZATIONS = 32  # kept by one `Specializer`; each holds a whole graph
-MAX_EXTREMES = 8  # each costs a specialization; any further cases share the last one
+MAX_EDGE_CASES = 8  # each costs a specialization; any further cases share the last one
 # With a size of zero, proofs can be far harder than in the first build. A specialization may spend
 # about the time of a build on them. What they leave undecided is checked for each request.
 _PROOF_STEPS = 6000
@@ -63,11 +63,11 @@ class SpecializationKey:
         parts = (part for fact in facts for part in conjuncts(fact) if isinstance(part, Cond))
         return evolve(self, conditions=tuple(dict.fromkeys((*self.conditions, *parts))))
 
-    def extremes(self, cases: Sequence[Truth]) -> list[SpecializationKey]:
+    def edge_cases(self, cases: Sequence[Truth]) -> list[SpecializationKey]:
         """Keys that assume no case, and together cover all sizes that break one of these."""
         broken = [negate(case) for case in cases]
-        if len(broken) > MAX_EXTREMES:
-            broken[MAX_EXTREMES - 1 :] = [any_of(broken[MAX_EXTREMES - 1 :])]
+        if len(broken) > MAX_EDGE_CASES:
+            broken[MAX_EDGE_CASES - 1 :] = [any_of(broken[MAX_EDGE_CASES - 1 :])]
         return [evolve(self.given(fact), assumes_cases=False) for fact in broken]
 
     def facts(self) -> list[Cond]:
@@ -124,7 +124,7 @@ class GraphDef:
         return graph
 
     def specialize(self, key: SpecializationKey) -> Graph:
-        """As `build`. If an extreme's formulas grow too large, its graph has only the inputs."""
+        """As `build`. If an edge case's formulas grow too large, its graph has only inputs."""
         try:
             return self.build(key)
         except LimitError:
@@ -167,7 +167,7 @@ class GraphDef:
         # `made` is shared, since a key may name a variable that another specialization made.
         graph = Graph(assuming, self.made, dict(key.values))
         if key.conditions:
-            _ration_proofs(graph, len(self.nodes))
+            _limit_proofs(graph, len(self.nodes))
         if self.outputs is not None:
             graph.mark_outputs(self.outputs)
         graph.retain(self.retention)
@@ -189,7 +189,7 @@ class GraphDef:
         )
 
 
-def _ration_proofs(graph: Graph, nodes: int) -> None:
+def _limit_proofs(graph: Graph, nodes: int) -> None:
     graph.proof_steps = _PROOF_STEPS + _PROOF_STEPS_PER_NODE * nodes
     graph.scope.replace_facts(graph.facts.rationed(graph.proof_steps))
 
@@ -202,7 +202,7 @@ def _declare(
 
 
 class Specializer(Generic[T]):
-    """The cache of one graph's specializations. It gives what `finish` makes of each.
+    """The cache of one graph's specializations. It holds the result of `finish` for each.
 
     If the graph is still being built, a specialization infers only the nodes that are new to it,
     and is rolled back when a scope of the graph ends. For a snapshot it is safe in threads.
@@ -211,30 +211,30 @@ class Specializer(Generic[T]):
     def __init__(self, source: Graph, finish: Callable[[Graph, SpecializationKey], T]) -> None:
         self._source, self._finish = source, finish
         self._definition: tuple[int, GraphDef] | None = None  # with its revision
-        self._followers: BoundedCache[SpecializationKey, _Follower[T]]
-        self._followers = BoundedCache(MAX_SPECIALIZATIONS)
+        self._builds: BoundedCache[SpecializationKey, _IncrementalBuild[T]]
+        self._builds = BoundedCache(MAX_SPECIALIZATIONS)
 
     def get(self, key: SpecializationKey) -> T | ShapeError:
         """The specialization for a key, or the reason why a node cannot run under it."""
-        return self._refreshed(self._followers.get(key, self._follower), key)
+        return self._refreshed(self._builds.get(key, self._new_build), key)
 
-    def _follower(self, key: SpecializationKey) -> _Follower[T]:
-        follower = _Follower[T](*self._start(key))
-        self._refreshed(follower, key)  # This still holds the cache's lock.
-        return follower
+    def _new_build(self, key: SpecializationKey) -> _IncrementalBuild[T]:
+        build = _IncrementalBuild[T](*self._start(key))
+        self._refreshed(build, key)  # This still holds the cache's lock.
+        return build
 
-    def _refreshed(self, follower: _Follower[T], key: SpecializationKey) -> T | ShapeError:
+    def _refreshed(self, build: _IncrementalBuild[T], key: SpecializationKey) -> T | ShapeError:
         source = self._source
-        if follower.finished is None or follower.finished[0] != source.revision:
-            if not follower.rewind(source):
-                follower.graph, follower.position = self._start(key)
-            graph = follower.catch_up(source)
+        if build.finished is None or build.finished[0] != source.revision:
+            if not build.rewind(source):
+                build.graph, build.position = self._start(key)
+            graph = build.catch_up(source)
             try:
                 product = graph if isinstance(graph, ShapeError) else self._finish(graph, key)
             except ShapeError as error:
                 product = reworded(error, str(error))
-            follower.finished = source.revision, product
-        return follower.finished[1]
+            build.finished = source.revision, product
+        return build.finished[1]
 
     def _start(self, key: SpecializationKey) -> tuple[Graph | ShapeError, GraphPosition]:
         """Build only up to where the open scopes began, so that the work outlasts them."""
@@ -253,8 +253,8 @@ class Specializer(Generic[T]):
             return reworded(error, str(error)), position  # The copy holds no traceback.
 
 
-class _Follower(Generic[T]):
-    """One specialization, which has inferred its source graph up to a `position`."""
+class _IncrementalBuild(Generic[T]):
+    """One specialization, which keeps up with its source graph and has reached a `position`."""
 
     def __init__(self, graph: Graph | ShapeError, position: GraphPosition) -> None:
         self.graph, self.position = graph, position
@@ -288,7 +288,7 @@ class _Follower(Generic[T]):
         if isinstance(graph, ShapeError) or end == start:
             return
         self.position = end
-        _ration_proofs(graph, end.nodes - start.nodes)
+        _limit_proofs(graph, end.nodes - start.nodes)
         # Skipping to the new entries of a table takes time, so it is done only if there are any.
         if end.variables > start.variables:
             graph.made.update(source.made)
@@ -353,7 +353,7 @@ def _with_interned_names(node: Node) -> Node:
     return Node(node.op, inputs, outputs, node.label)
 
 
-def with_rules_at_hand(definition: GraphDef) -> GraphDef:
+def with_registered_rules(definition: GraphDef) -> GraphDef:
     """Drop the recorded results of every node whose rule is registered in this process."""
 
     def preferred(node: Node) -> Node:

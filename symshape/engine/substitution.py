@@ -21,7 +21,6 @@ from symshape.algebra import (
     Scalar,
     ShapeError,
     UndecidedError,
-    Var,
     Variable,
     select,
     substitute,
@@ -30,10 +29,10 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.operators import real
 from symshape.engine.cases import Cases
+from symshape.engine.derived import DerivedValues, DivisionError
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.types import Ref, Value, dims_in, is_formula, variables_in
 from symshape.engine.loops import loop_bounds
-from symshape.engine.scalars import DerivedValues, DivisionError
 from symshape.engine.specialize import GraphDef, SpecializationKey
 
 
@@ -89,7 +88,7 @@ def basis_of(derived: DerivedValues, ref: Ref, short: Scalar) -> Basis:
 def converted(variable: Variable, formula: Value) -> Scalar | None:
     """A formula in the form that can replace this variable, or None if it is of another kind."""
     if isinstance(formula, Cond | bool):
-        return select(formula, 1, 0) if isinstance(variable, Var) and variable.boolean else None
+        return select(formula, 1, 0) if variable.boolean else None
     if isinstance(variable, RealVar):
         return real(formula) if isinstance(formula, Int | Real | int | float) else None
     return formula if isinstance(formula, Int | int) else None
@@ -101,7 +100,11 @@ def _replaced(
     replacements: Mapping[Variable, Scalar],
     literal: Set[Variable] = frozenset(),
 ) -> Basis:
-    """If a fact defines a variable by replaced ones that are not `literal`, it is replaced too."""
+    """Substitute, and prove the premises for the new values.
+
+    A variable that the facts define in terms of replaced ones is replaced too. The `literal`
+    variables do not count for that.
+    """
     followed = replacements.keys() - literal
     complete = dict(replacements)
     for variable in variables_in((basis.formula, *basis.premises)) if followed else ():

@@ -16,7 +16,7 @@ from symshape.engine.ir import Node, Ref
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.registry import BUILT_IN, RULES, InputUses, NeedsWrapper, Rule
 from symshape.engine.ir.types import TensorType, Value
-from symshape.engine.specialize import GraphDef, with_rules_at_hand
+from symshape.engine.specialize import GraphDef, with_registered_rules
 from symshape.engine.update.binding import Binding
 from symshape.pickling import FORMAT, RECORDS
 from symshape.symbols import ANY, Operand, Workspace
@@ -108,7 +108,7 @@ def own_rule(
 def graph_of(version: int, definition: GraphDef) -> Graph:
     if version > FORMAT:
         raise ShapeError(f"this pickle is of format {version}, which needs a newer symshape")
-    return with_rules_at_hand(definition).rebuilt()
+    return with_registered_rules(definition).rebuilt()
 
 
 def _workspace(

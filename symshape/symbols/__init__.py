@@ -1,8 +1,8 @@
 """Symbols, tensors and operations: the handles that users hold on the values of an engine."""
 
 from symshape.codegen.tree import Formula
+from symshape.engine.derived import DivisionError
 from symshape.engine.ir.types import ANY
-from symshape.engine.scalars import DivisionError
 from symshape.symbols.base import Symbol, as_symbol
 from symshape.symbols.functions import ceildiv, equal, maximum, minimum, negate, select
 from symshape.symbols.lists import ListSymbol

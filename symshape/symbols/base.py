@@ -23,6 +23,7 @@ from symshape.algebra import (
 )
 from symshape.codegen.mlir import Combination, affine_map
 from symshape.engine.cases import Subject
+from symshape.engine.derived import on_constants
 from symshape.engine.ir.rule_op import ON_SYMBOLS
 from symshape.engine.ir.scope import Range
 from symshape.engine.ir.types import (
@@ -37,7 +38,6 @@ from symshape.engine.ir.types import (
     variables_in,
 )
 from symshape.engine.readings import Reading
-from symshape.engine.scalars import on_constants
 from symshape.engine.substitution import Basis, basis_of, converted, substituted
 from symshape.engine.update.binding import HasValue, python_data
 from symshape.pickling import Reduction, reduction
@@ -343,7 +343,7 @@ def variable_for(workspace: Workspace, key: object) -> Variable:
     """The variable that a user gave as a symbol or by its name."""
     workspace_of((key,), workspace)
     if isinstance(key, str):
-        return workspace.variable_named(key)
+        return workspace.graph.dim_named(key)
     if isinstance(key, Symbol) and key._workspace is not None:
         return workspace.variable_at(key._ref)
     raise TypeError(f"expected variables or their names, not {key!r}")

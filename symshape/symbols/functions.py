@@ -100,7 +100,7 @@ def negate(condition: Symbol) -> BoolSymbol: ...
 @overload
 def negate(condition: Scalar | np.generic) -> Truth: ...
 def negate(condition: object) -> object:
-    """The opposite of a condition, be it a symbol, a rule's condition or a bool."""
+    """The opposite of a condition, which may be a symbol, a rule's condition or a bool."""
     return _polymorphic("not", condition)
 
 

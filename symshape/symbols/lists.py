@@ -12,10 +12,10 @@ from typing_extensions import TypeVar
 
 from symshape.algebra import Expr, ShapeError, UndecidedError
 from symshape.codegen.tree import Term
+from symshape.engine.derived import LazyNode
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.types import ANY, Dims, Opaque, Ref, Value, kind_of
 from symshape.engine.readings import Reading
-from symshape.engine.scalars import LazyNode
 from symshape.engine.update.binding import python_data
 from symshape.symbols.base import (
     Formulas,
@@ -179,7 +179,7 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
             return apply("same_data", self, theirs)
         if len(self) != len(theirs):
             return BoolSymbol(False)
-        # Items of unlike kinds compare as Python's False.
+        # Items of different kinds compare as Python's False.
         pairs = map(as_symbol, map(operator.eq, self, theirs))
         return functools.reduce(operator.and_, pairs, BoolSymbol(True))
 

@@ -11,10 +11,10 @@ from typing import Any, Self, cast
 import numpy as np
 from attrs import frozen
 
+from symshape.engine.derived import LazyNode
 from symshape.engine.ir.registry import Rule
 from symshape.engine.ir.rule_op import map_arguments
 from symshape.engine.ir.types import MAX_ELEMENTS, Ref, TensorType, ValueRange
-from symshape.engine.scalars import LazyNode
 from symshape.symbols.scalars import ScalarSymbol
 from symshape.symbols.workspace import Operand, Workspace
 
@@ -43,7 +43,7 @@ _STANDARD_NAMES = {
 }  # fmt: skip
 
 
-class Array(Operand):
+class TensorBase(Operand):
     """The base of `Tensor`, with what NumPy's functions need of one: its type, and writing to it.
 
     The values of a graph never change, so a write moves the handle to a new value.
@@ -66,10 +66,10 @@ class Array(Operand):
     def _type(self) -> TensorType:
         return cast(TensorType, self._workspace.derived.formula(self._ref))
 
-    def _share_memory(self, base: Array) -> None:
+    def _share_memory(self, base: TensorBase) -> None:
         self._writes, self._seen = base._writes, base._seen
 
-    def _overwrite(self, value: Array) -> None:
+    def _overwrite(self, value: TensorBase) -> None:
         self._move(value._ref, self._writes[0] + 1, self._writes[0] + 1)
 
     def _rename(self, ref: Ref) -> None:
@@ -81,7 +81,7 @@ class Array(Operand):
         if self._seen != (writes := self._writes[0]):
             with self._workspace.operation(can_undo=False):
                 self._move(self._ref, writes, writes, by_operation=False)
-                self._place = self._workspace.call_for(Array, "overwritten", self)._ref
+                self._place = self._workspace.call_for(TensorBase, "overwritten", self)._ref
         return self
 
     def _move(self, ref: Ref, seen: int, writes: int, by_operation: bool = True) -> None:
@@ -124,26 +124,32 @@ def apply(workspace: Workspace, name: str, /, *args: Any, **kwargs: Any) -> Any:
     targets = out if isinstance(out, tuple) else () if out is None else (out,)
     if WRITES in rule.tags:
         targets = (args[1] if isinstance(args[0], np.ufunc) else args[0],)  # as in `add.at(a, ...)`
-    if not all(isinstance(target, Array) for target in targets):
+    if not all(isinstance(target, TensorBase) for target in targets):
         raise TypeError(
             f"numpy.{name} cannot write a symbolic result into a real array; "
             "write `a = a + x` for `a += x`, or make `a` with numpy.zeros_like(x)"
         )
     args, kwargs = map_arguments((args, kwargs), operand)
     with workspace.operation():
-        if COUNTS in rule.tags and args and isinstance(args[0], Array):
+        if COUNTS in rule.tags and args and isinstance(args[0], TensorBase):
             kwargs["count"] = workspace.call("nonzero_count", args[0])
         result = workspace.call(rule.name, *args, **kwargs)
         results = result if isinstance(result, tuple) else (result,)
         options = kwargs.get("casting", "same_kind"), STRETCHES in rule.tags
         pairs = zip(targets, results, strict=bool(targets))
-        written = [workspace.call_for(Array, PREFIX + "store", *pair, *options) for pair in pairs]
+        written = [
+            workspace.call_for(TensorBase, PREFIX + "store", *pair, *options) for pair in pairs
+        ]
     for target, value in zip(targets, written, strict=True):
         target._overwrite(value)
     copy = kwargs.get("copy")
-    if (VIEW in rule.tags if copy is None else not copy) and args and isinstance(args[0], Array):
+    if (
+        (VIEW in rule.tags if copy is None else not copy)
+        and args
+        and isinstance(args[0], TensorBase)
+    ):
         for view in results:
-            assert isinstance(view, Array)
+            assert isinstance(view, TensorBase)
             view._share_memory(args[0])
     return None if WRITES in rule.tags else _packed(rule, targets or results)
 
@@ -173,14 +179,14 @@ def apply_index(
 def _count_of(workspace: Workspace, mask: object) -> object:
     if isinstance(mask, np.ndarray) and mask.dtype == bool:
         return int(np.count_nonzero(mask))
-    if isinstance(mask, Array) and mask._type.dtype == bool:
+    if isinstance(mask, TensorBase) and mask._type.dtype == bool:
         return workspace.call("nonzero_count", operand(mask))
     return None
 
 
 def operand(leaf: object) -> object:
     """An argument as a rule should get it."""
-    if isinstance(leaf, Array):
+    if isinstance(leaf, TensorBase):
         return leaf._current()
     if isinstance(leaf, np.ndarray) and leaf.size > MAX_ELEMENTS and leaf.dtype.kind in "iu":
         extremes = ValueRange(int(leaf.min()), int(leaf.max()), frozenset(range(-leaf.ndim, 0)))
@@ -191,7 +197,7 @@ def operand(leaf: object) -> object:
 def _dtype_sample(name: str, value: object) -> object:
     if isinstance(value, ScalarSymbol):
         return _SAMPLES[value._kind]
-    if not isinstance(value, Array):
+    if not isinstance(value, TensorBase):
         return value
     if (dtype := value._type.dtype) is None:
         tensor = value._ref.name

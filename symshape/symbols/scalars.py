@@ -236,7 +236,7 @@ class StrSymbol(ScalarSymbol[str]):
         return bool(self != "")
 
 
-class _Arithmetic:
+class _ArithmeticMixin:
     """The operators of the symbols that may hold a number. Each subclass declares their types."""
 
     __slots__ = ()
@@ -279,7 +279,7 @@ class _Arithmetic:
 Number = TypeVar("Number", int, float)
 
 
-class _NumberSymbol(_Arithmetic, ScalarSymbol[Number]):
+class _NumberSymbol(_ArithmeticMixin, ScalarSymbol[Number]):
     """What integers and floats share."""
 
     __slots__ = ()
@@ -496,7 +496,7 @@ class FloatSymbol(_NumberSymbol[float]):
         return rounded
 
 
-class DynamicSymbol(_Arithmetic, Symbol):
+class DynamicSymbol(_ArithmeticMixin, Symbol):
     """A variable that has no kind until it is updated, and may change kind at each update.
 
     `is_`, `as_`, `equals` and printing see through it to the value that it holds now. Arithmetic

@@ -10,7 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from symshape.algebra import Expr, ShapeError, UndecidedError, text
-from symshape.engine.ir.types import ANY, Dims, DType, Ref, TensorType, dims_in, shape_text
+from symshape.engine.ir.types import (
+    ANY,
+    Dims,
+    DType,
+    Ref,
+    TensorType,
+    dims_in,
+    dtype_text,
+    shape_text,
+)
 from symshape.symbols import numpy_dispatch
 from symshape.symbols.lists import ListSymbol, declared_ends
 from symshape.symbols.scalars import IntSymbol
@@ -26,7 +35,7 @@ class _Method(Protocol):
     def __call__(self, *args: object, **kwargs: object) -> Tensor: ...
 
 
-class _Operator(Protocol):
+class _BinaryMethod(Protocol):
     """The type of `+` and its like."""
 
     def __call__(self, other: Operand | ArrayLike, /) -> Tensor: ...
@@ -59,7 +68,7 @@ def _operate(name: str, tensor: Tensor, *operands: object, **kwargs: object) -> 
     return numpy_dispatch.apply(tensor._workspace, name, *operands, **kwargs)
 
 
-def _binary(name: str) -> tuple[_Operator, _Operator, _Operator]:
+def _binary(name: str) -> tuple[_BinaryMethod, _BinaryMethod, _BinaryMethod]:
     """An operator's methods: plain, reflected and in place."""
 
     def plain(self: Tensor, other: object) -> object:
@@ -72,10 +81,10 @@ def _binary(name: str) -> tuple[_Operator, _Operator, _Operator]:
         # A result of rank 0 is a scalar in NumPy, and scalars never change.
         return _operate(name, self, self, other, out=None if self._type.dims == () else self)
 
-    return cast(_Operator, plain), cast(_Operator, reflected), cast(_Operator, in_place)
+    return cast(_BinaryMethod, plain), cast(_BinaryMethod, reflected), cast(_BinaryMethod, in_place)
 
 
-class Tensor(numpy_dispatch.Array):
+class Tensor(numpy_dispatch.TensorBase):
     """An array of which only the shape and the dtype are known. Made by `SymbolEngine.tensor`.
 
     It takes Python's operators, NumPy's indexing, and NumPy's functions.
@@ -134,7 +143,7 @@ class Tensor(numpy_dispatch.Array):
 
     @property
     def type(self) -> TensorType:
-        """As rules see it. Like a printed shape, its formulas need the engine's assumptions."""
+        """Its type as rules see it. As in a printed shape, the formulas rest on the assumptions."""
         return self._workspace.state.summary.value(self._current()._type)
 
     @property
@@ -162,11 +171,11 @@ class Tensor(numpy_dispatch.Array):
             now = ANY
         dims = None if now is ANY else tuple(None if size is ANY else size for size in now)
         pairs = zip(dims or (), known.dims or (), strict=False)
-        tells = any(size is not None and isinstance(dim, Expr) for size, dim in pairs)
-        shown = tells or (known.dims is None and dims is not None)
+        resolves_a_formula = any(size is not None and isinstance(dim, Expr) for size, dim in pairs)
+        shown = resolves_a_formula or (known.dims is None and dims is not None)
         current = f", now {shape_text(dims)}" if shown else ""
         shape, *legend = self._workspace.readings.abbreviated(Ref(self.name, ("shape",)))
-        dtype = "?" if known.dtype is None else known.dtype
+        dtype = dtype_text(known.dtype)
         head = f"Tensor({self.name!r}, {dtype}{shape or self._declared_ends()}{current})"
         return "\n  ".join([head, *legend])
 

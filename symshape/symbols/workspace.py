@@ -16,6 +16,7 @@ import numpy as np
 
 from symshape.algebra import Scalar, ShapeError, Truth, as_dim
 from symshape.engine.core import EngineCore
+from symshape.engine.derived import LAZY_RULES, LazyNode
 from symshape.engine.ir.context import Node, Op
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.registry import BUILT_IN, Rule
@@ -38,7 +39,6 @@ from symshape.engine.ir.types import (
     kind_of,
     variables_in,
 )
-from symshape.engine.scalars import LAZY_RULES, LazyNode
 from symshape.engine.specialize import portable
 from symshape.pickling import FORMAT, Reduction, reduction
 
@@ -484,7 +484,7 @@ def _checked(found: object, cls: type[Handle]) -> Handle:
     return found
 
 
-class _Expired(Workspace):
+class _ExpiredWorkspace(Workspace):
     """The workspace of every handle that has outlived its scope. Any use of it raises an error."""
 
     def __init__(self) -> None:
@@ -499,7 +499,7 @@ class _Expired(Workspace):
         )
 
 
-_EXPIRED = _Expired()
+_EXPIRED = _ExpiredWorkspace()
 
 
 class EngineBase:

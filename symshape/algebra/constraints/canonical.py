@@ -11,7 +11,7 @@ from symshape.algebra.facts import Facts
 from symshape.algebra.simplify.simplifier import always_defined
 
 _MAX_COMPARED = 8  # forms that one dim is compared with; all pairs would be quadratic
-_MAX_VARIABLES = 12  # in one dim; each try to refute a wider one checks the facts on them all
+_MAX_VARIABLES = 12  # in one dim; each comparison has to check the facts on all of them
 _MAX_ATOMS = 12  # in a sum whose atoms are compared; a chain of branches adds one for each
 _STEPS = 10_000  # for all proofs together, and a few more for each dim
 _STEPS_PER_DIM = 50

@@ -11,7 +11,6 @@ from symshape.algebra.expressions.functions import conjuncts, implies
 from symshape.algebra.expressions.nodes import (
     Cond,
     Truth,
-    Var,
     all_of,
     any_of,
     negate,
@@ -54,7 +53,7 @@ def sharpened(facts: Facts) -> Facts:
 
 
 def clashing(base: Facts, conditions: Sequence[Truth], new: Truth) -> list[int]:
-    """The indices of a few conditions that refute `new`, none of which can be spared."""
+    """The indices of a few conditions that refute `new`, all of which are needed."""
     refuted = negate(new)
 
     def needed(facts: Facts, indices: range) -> list[int]:  # Junker's QuickXplain
@@ -86,7 +85,7 @@ def _minimize_all(base: Facts, conditions: Sourced) -> Sourced:
 
 
 def _minimize_under_flags(base: Facts, conditions: Sourced) -> Sourced:
-    """Minimize the conditions under each flag. One that both its values need is unconditional."""
+    """Minimize the conditions for each value of a flag. One that both need is unconditional."""
     by_premise: dict[Truth, Sourced] = {}
     for condition, sources in conditions.items():
         premise, rest = guarded(condition)
@@ -180,4 +179,4 @@ def guarded(condition: Truth, guards: Iterable[Truth] = ()) -> tuple[Truth, Trut
 
 def _is_flag(condition: Cond) -> bool:
     var, *others = condition.variables
-    return not others and isinstance(var, Var) and var.boolean
+    return not others and var.boolean

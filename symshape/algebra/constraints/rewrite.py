@@ -28,7 +28,7 @@ from symshape.algebra.simplify.simplifier import always_defined
 
 _MAX_DEPTH = 12  # rewrites of rewrites; only this limit guarantees that they end
 _MAX_GUESSES = 8  # each takes two proofs
-_MAX_CASES = 4  # of an atom to guess from; listing them is quadratic
+_MAX_CASES = 4  # operands of an atom whose cases are tried; listing the cases is quadratic
 
 
 def rephrased(facts: Facts, original: Truth, depth: int = 0) -> Truth:

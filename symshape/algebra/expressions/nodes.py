@@ -255,6 +255,7 @@ class RealVar(Real):
     """A variable that holds a double."""
 
     __slots__ = ("name", "role", "serial")
+    boolean = False
 
     def __init__(self, name: str, role: Role = "dim", serial: int | None = None) -> None:
         self.name, self.role = name, role

@@ -57,7 +57,7 @@ def real(value: Scalar) -> Number:
 
 
 def ratio(a: Dim, b: Dim) -> Number:
-    """Python's `a / b` of integers. It rounds once; converting both first would round thrice."""
+    """Python's `a / b` of integers. It rounds once; converting both first rounds 3 times."""
     if isinstance(a, Int) or isinstance(b, Int):
         return node(Real, "ratio", (a, b))
     try:

@@ -40,12 +40,12 @@ _FACTS_AT_ONCE = 4  # A model may break many facts, but a proof usually needs on
 
 _MAX_CUTS = 4  # in one round; each row slows every later elimination
 _MAX_NEW_MONOMIALS = 2  # A cut that brings in more new unknowns is too loose to help.
-_MAX_FACTOR_TERMS = 5  # Products of longer rows nearly always exceed that number.
+_MAX_FACTOR_TERMS = 5  # Products of longer rows nearly always exceed _MAX_NEW_MONOMIALS.
 
-_MAX_UNNESTED_SIZE = 24  # merging multiplies the divisors out
+_MAX_UNNESTED_SIZE = 24  # of nested divisions that are merged, which expands their divisors
 
 
-class _Branch:
+class _Relaxation:
     """A linear system that follows from the conditions assumed so far, and the parts it omits."""
 
     def __init__(self, ranges: Ranges) -> None:
@@ -58,8 +58,8 @@ class _Branch:
         self.open: list[Cond | Int] = []  # disjunctions and piecewise atoms, not yet split
         self.pivots = 0
 
-    def copy(self) -> _Branch:
-        twin = _Branch(self.ranges)
+    def copy(self) -> _Relaxation:
+        twin = _Relaxation(self.ranges)
         twin.rows, twin.equations, twin.open = self.rows[:], self.equations[:], self.open[:]
         twin.solved, twin.atoms = self.solved.copy(), self.atoms.copy()
         twin.assumed, twin.pivots = self.assumed.copy(), self.pivots
@@ -149,7 +149,7 @@ class _Branch:
             values[atom] = sum(c * value(monomial) for monomial, c in row.items())
         return values
 
-    def split(self, part: Cond | Int) -> Iterator[_Branch]:
+    def split(self, part: Cond | Int) -> Iterator[_Relaxation]:
         """The cases of a disjunction or of a piecewise atom."""
         self.open.remove(part)
         if isinstance(part, Int):
@@ -162,14 +162,14 @@ class _Branch:
         else:
             yield from self.under(part.conds)
 
-    def under(self, conditions: Iterable[Truth]) -> Iterator[_Branch]:
+    def under(self, conditions: Iterable[Truth]) -> Iterator[_Relaxation]:
         for condition in conditions:
             if self.ranges.decide(condition) is not False:
                 case = self.copy()
                 case.assume(condition)
                 yield case
 
-    def around(self, atom: Int, value: int) -> Iterator[_Branch]:
+    def around(self, atom: Int, value: int) -> Iterator[_Relaxation]:
         """The cases that an atom is at, below and above a value."""
         for sign in (0, -1, 1):
             case = self.copy()
@@ -213,7 +213,7 @@ class Search:
     def run(self, goal: Truth, facts: Iterable[Cond]) -> Values | None:
         """A point that meets the goal and `facts`, or None if there is none. Raises `GaveUp`."""
         self._goal = goal
-        root = _Branch(self._ranges)
+        root = _Relaxation(self._ranges)
         try:
             for condition in (goal, *facts):
                 root.assume(condition)
@@ -221,7 +221,7 @@ class Search:
         except LimitError:
             raise GaveUp from None
 
-    def _explore(self, branch: _Branch, depth: int) -> Values | None:
+    def _explore(self, branch: _Relaxation, depth: int) -> Values | None:
         if depth > _MAX_SPLITS:
             raise GaveUp
         rounds = 0
@@ -247,15 +247,15 @@ class Search:
             branch.rows += map(tightened, cuts)
         return None
 
-    def _explore_all(self, cases: Iterable[_Branch], depth: int) -> Values | None:
+    def _explore_all(self, cases: Iterable[_Relaxation], depth: int) -> Values | None:
         for case in cases:
             if (point := self._explore(case, depth + 1)) is not None:
                 return point
         return None
 
     def _last_resort(
-        self, branch: _Branch, products: _Products, atoms: Values
-    ) -> Iterator[_Branch]:
+        self, branch: _Relaxation, products: _Products, atoms: Values
+    ) -> Iterator[_Relaxation]:
         """Split on a factor of a wrong product: by its remainder if possible, else by its value."""
         if branch.pivots >= _MAX_PIVOTS or not products.wrong:
             if branch.open:

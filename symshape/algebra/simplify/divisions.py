@@ -70,7 +70,7 @@ def _without_small_terms(facts: FactsView, x: Dim, d: int) -> Dim | None:
 
 
 def _with_plain_constant(facts: FactsView, x: Dim, d: int) -> Dim | None:
-    """If `x % g` is known and `g` divides `d`, then `g` constants give the same quotient.
+    """If `x % g` is known and `g` divides `d`, `g` different constants in `x` give one quotient.
 
     Take a multiple of `d` if there is one among them, and otherwise the least.
     """

@@ -213,7 +213,7 @@ class Simplifier:
         return hinges if hinges is not None and size_of(hinges) < value.size else value
 
     def _maybe_redundant(self, atom: Int) -> list[Dim]:
-        """The operands of a clamp that alone decide its value at none of the sample points."""
+        """The operands of a clamp that could be dropped without changing it at any sample point."""
         suspects = list(atom.dims)
         for values in zip(*map(self._facts.samples, atom.dims), strict=True):
             if None not in values and values.count(best := EVALUATORS[atom.op](*values)) == 1:

@@ -25,6 +25,7 @@ from symshape.codegen.lowering import Schedule
 from symshape.codegen.python import function
 from symshape.engine.ir import ConditionalType, Frame, Value
 from symshape.engine.ir.types import Dims, TensorType
+from symshape.engine.messages import joined_with_and
 from symshape.engine.update.specialization import Specialization
 
 Size: TypeAlias = "Dim | str"  # a formula for some bytes, or the reason why there is none
@@ -165,8 +166,7 @@ def require_dims(
     ]
     needed = {v for part in (*formulas, *cases) for v in variables_of(part) if v.role == "dim"}
     if missing := sorted(variable.name for variable in needed.difference(known)):
-        listed = " and ".join(filter(None, (", ".join(missing[:-1]), missing[-1])))
-        raise ShapeError(f"give a size for {listed} too")
+        raise ShapeError(f"give a size for {joined_with_and(missing)} too")
 
 
 def assuming(specialization: Specialization) -> str:

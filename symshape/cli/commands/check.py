@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.assume and not (args.accepts or args.against):
         raise ShapeError("--assume goes with --accepts or --against, whose sizes it limits")
-    # In an engine, a fact would be one more thing that the model needs.
+    # The facts limit the claim. Given to the engine, they would count as constraints of the model.
     model = evolve(Model.of(args), facts=())
     engine, facts = model.infer(), stated_facts([*args.accepts, *args.assume])
     verdicts: dict[str, Verdict] = {}

@@ -11,6 +11,7 @@ from symshape.analysis.regions.report import Dependence, dependences
 from symshape.cli import arguments
 from symshape.cli.model import Model
 from symshape.cli.output import Json, print_json, say, table
+from symshape.engine.messages import counted
 
 _SHOWN_TENSORS = 8  # of one cut; --json lists them all
 
@@ -98,9 +99,7 @@ def _explanation(dependence: Dependence) -> list[str]:
         lines.append(f"{len(others)} more nodes are not local either, and the last one is")
     lines += map(str, others[-1:])
     for title, (tensors, nodes) in zip(("earliest", "narrowest"), dependence.cuts, strict=False):
-        lines.append(
-            f"{title} cut, before {nodes} local node{'s' * (nodes != 1)}: {_listed(tensors)}"
-        )
+        lines.append(f"{title} cut, before {counted(nodes, 'local node')}: {_listed(tensors)}")
     return lines
 
 

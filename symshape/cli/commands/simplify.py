@@ -14,6 +14,7 @@ from symshape.algebra import ShapeError
 from symshape.cli import arguments
 from symshape.cli.model import Model
 from symshape.cli.output import Json, print_json, say, sizes_text, table
+from symshape.engine.messages import counted
 from symshape.frontends.onnx import storage
 from symshape.rewriting import report
 from symshape.rewriting.checking.comparing import OutputComparison, check
@@ -150,10 +151,7 @@ def _show_operators(before: Counter[str], after: Counter[str]) -> None:
     rows = [(name, f"{before[name]:,}", f"{after[name]:,}") for name in changed]
     if rows:
         table("Nodes", ["operator", "before", "after"], rows)
-    say(
-        f"{before.total():,} node{'s' * (before.total() != 1)} before, {after.total():,} after.",
-        "bold",
-    )
+    say(f"{counted(before.total(), 'node')} before, {after.total():,} after.", "bold")
 
 
 def _show_ends(result: Simplified) -> None:
@@ -180,9 +178,9 @@ def _show_remainders(result: Simplified, assertions: int) -> None:
         facts = ", ".join(result.checked)
         say(f"{assertions} of its nodes check {facts}; --unchecked leaves them out.")
     if (saved := report.saved_by_fusing(result)) > 0:
-        say(f"--fuse would remove {saved:,} more node{'s' * (saved > 1)}, and change rounding.")
+        say(f"--fuse would remove {counted(saved, 'more node')}, and change rounding.")
     if hint := report.hint(result):
-        nodes = f"{hint.nodes:,} more node{'s' * (hint.nodes > 1)}"
+        nodes = counted(hint.nodes, "more node")
         facts = shlex.quote(", ".join(hint.facts))
         say(f"--assume {facts} would remove {nodes}, and add a few that check it.")
 
@@ -217,5 +215,5 @@ def _agreeing(comparisons: Iterable[OutputComparison], is_quiet: bool) -> list[O
             "give it real inputs with --feed"
         )
     if not is_quiet:
-        say(f"The outputs agree in {len(compared)} run{'s' * (len(compared) > 1)}.", "bold")
+        say(f"The outputs agree in {counted(len(compared), 'run')}.", "bold")
     return runs

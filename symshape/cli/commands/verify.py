@@ -14,6 +14,7 @@ from symshape.cli import arguments
 from symshape.cli.listing import title_of
 from symshape.cli.model import Model
 from symshape.cli.output import print_json, say, sizes_text
+from symshape.engine.messages import counted
 from symshape.frontends.onnx.verification.verifying import ShapeComparison, verify
 
 _SHOWN = 8  # mismatches of one run; the later ones follow from the first
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
         say(f"Not compared: {len(unreached) - _SHOWN:,} more")
     if not wrong and not any(comparison.agreed for comparison in runs):
         raise ShapeError(f"{model.path}: no node gives a known shape, so nothing was compared")
-    count = "1 run" if len(runs) == 1 else f"{len(runs)} runs"
+    count = counted(len(runs), "run")
     if wrong:
         say(f"Mismatches in {wrong} of {count}.", "bold")
     if refused:
@@ -73,9 +74,7 @@ def _unreached(engine: SymbolEngine, runs: Sequence[ShapeComparison]) -> list[st
     never = set(runs[0].unreached).intersection(*(run.unreached for run in runs))
     missed, inner = [name for name in runs[0].unreached if name in never], engine.inner_tensors
     nodes = Counter(title_of(inner[name].operation) for name in missed if name in inner)
-    lines = [
-        f"{n:,} tensor{'s' * (n > 1)} in {node}, which no run showed" for node, n in nodes.items()
-    ]
+    lines = [f"{counted(n, 'tensor')} in {node}, which no run showed" for node, n in nodes.items()]
     lines += [f"{name!r}, whose dtype is not known" for name in missed if name not in inner]
     lines += [f"all or part of {found}" for found in engine.diagnostics if found.kind == "limit"]
     return lines

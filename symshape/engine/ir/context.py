@@ -60,10 +60,11 @@ from symshape.engine.ir.types import (
     Value,
     shape_text,
 )
+from symshape.engine.messages import joined_with_and
 from symshape.pickling import stored_as, unpicklable
 
 MAX_NESTED_NODES = 25_000  # some seconds of inference; those found in the memo do not count
-# After a note of any other kind, a node may need more than its requirements say.
+# A note of any other kind means that the node may have requirements that were not found.
 HARMLESS_NOTES = frozenset({"conflict", "note"})
 
 # What is wrong if a condition fails. With a function, the formulas are printed only on failure.
@@ -222,7 +223,7 @@ class Context:
         self.flops: list[tuple[Dim, ...]] = []
         self.notes: list[tuple[str, str]] = []
 
-    # Asking
+    # Queries
 
     def prove(self, condition: Truth) -> bool | None:
         """True if the condition always holds, False if it never does, else None."""
@@ -307,7 +308,7 @@ class Context:
         self.constants(tensor.shape)
         raise Unknown(f"needs the elements of a tensor of shape {shape_text(tensor.dims)}")
 
-    # Stating
+    # Requirements
 
     def require(
         self,
@@ -541,11 +542,11 @@ class Trial(Context):
         self._scope.counters = frozenset(c for c in counters if isinstance(c, Expr))
 
     def forget_variables(self) -> None:
-        """Unlist the variables made in it, which differ between trips of a loop."""
+        """Remove the variables made in it from the graph, as they differ from trip to trip."""
         self._scope.env.forget(self._scope.made)
 
     def report_to(self, op: Context, taken: Truth, outright: Container[Truth] = ()) -> None:
-        """Pass its results to `op`. Its facts hold where it is `taken`, or else `outright`."""
+        """Pass its results to `op`. Its facts are required only if `taken`, except `outright`."""
         for fact, kind in self._scope.learned.items():
             # None of these follows from what `op` knows, or the trial would not have learned it.
             for part in () if kind in ASSUMPTIONS else conjuncts(fact):
@@ -640,4 +641,4 @@ def describe(op: Op, label: str, inputs: Sequence[Value]) -> str:
     title = f"{op.name} {label!r}" if label else op.name
     if len(shapes) < 2:
         return f"{title}, whose input is {shapes[0]}" if shapes else title
-    return f"{title}, whose inputs are {', '.join(shapes[:-1])} and {shapes[-1]}"
+    return f"{title}, whose inputs are {joined_with_and(shapes)}"

@@ -17,6 +17,7 @@ from symshape.engine.ir.types import (
     TensorType,
     Unknown,
     Value,
+    dtype_text,
     map_formulas,
     part_of,
     shape_text,
@@ -57,7 +58,7 @@ class DeclaredType:
     dtype: DType | None
 
     def __str__(self) -> str:
-        return f"{'?' if self.dtype is None else self.dtype}{shape_text(self.dims)}"
+        return f"{dtype_text(self.dtype)}{shape_text(self.dims)}"
 
 
 class WrappingOp(Op):

@@ -15,6 +15,7 @@ from symshape.engine.ir.index import NodeIndex
 from symshape.engine.ir.normalizing import normalize
 from symshape.engine.ir.scope import ASSUMPTIONS, AssumptionKind, Requirement, Scope, ShapeEnv, Site
 from symshape.engine.ir.types import Composite, ConditionalType, TensorType, Value
+from symshape.engine.messages import suggestions
 from symshape.engine.trail import Trail
 from symshape.pickling import stored_as
 
@@ -115,6 +116,13 @@ class Graph(ShapeEnv):
             self._suffixes[stem] = max(number, self._suffixes.get(stem, 0))
         self.touch_constraints()
 
+    def dim_named(self, name: str) -> Variable:
+        """As `variable_named`, but an unknown name raises ShapeError."""
+        variable = self.variable_named(name)
+        if variable is None:
+            raise ShapeError(f"no dim is named {name!r}{suggestions(name, self.variables)}")
+        return variable
+
     # Inputs, constants and outputs
 
     def add_input(self, name: str, declared: Value) -> None:
@@ -169,7 +177,7 @@ class Graph(ShapeEnv):
         If a node fails, it is rolled back and the nodes before it stay.
         """
         self.touch()
-        self.trail.record(self._truncate, len(self.nodes))  # one record for all these nodes
+        self.trail.record(self._truncate, len(self.nodes))  # one undo record for all of them
         values, recall = self.values, self.memo.get
         lookup, add_node, add_result = values.__getitem__, self.nodes.append, self.results.append
         key: tuple[Op | Value, ...]

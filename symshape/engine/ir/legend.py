@@ -20,7 +20,7 @@ _LONGEST_DIM = 56  # characters, so that a name and a shape with two long dims f
 class Legend:
     """Abbreviations for some shapes and formulas that are printed together.
 
-    Every name that `shape` and `formula` use is defined by one of the `lines`, and none is `taken`.
+    One of the `lines` defines each name that `shape` and `formula` use. It avoids `taken` names.
     """
 
     def __init__(

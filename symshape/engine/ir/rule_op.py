@@ -108,7 +108,7 @@ class RuleOp(Op):
         return self.rule.is_built_in
 
     def is_input(self, leaf: object) -> bool:
-        """To an operator on symbols, a constant is an input too."""
+        """Whether an argument counts as an input. For an operator on symbols, a constant does."""
         constant = isinstance(leaf, int | float | str) and self.rule.name.startswith(ON_SYMBOLS)
         return constant or type(leaf) is Slot
 

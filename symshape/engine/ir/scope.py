@@ -50,7 +50,7 @@ Site: TypeAlias = tuple[str, str, Role, bool, int]
 # constraint: what an operator needs in order to run.
 # bound: the range of a data-dependent size.
 # guard: a condition under which a traced program took the path that was recorded.
-# case: a legal extreme that the formulas leave out, such as a size of zero. No proof uses it.
+# case: rules out a rare legal size, such as zero, to keep formulas short. No proof uses it.
 # limit: a size is small enough for float32, int32 or int64. Proofs may use it.
 RequirementKind: TypeAlias = Literal["declared", "constraint", "bound", "guard", "case", "limit"]
 AssumptionKind: TypeAlias = Literal["case", "limit"]
@@ -95,10 +95,12 @@ class Range:
         return spanning(low, high, self.divisor, self.remainder)
 
 
-def facts_of(ranges: Mapping[Var, Range]) -> Facts:
+def facts_of(ranges: Mapping[Var, Range], conditions: Iterable[Truth] = ()) -> Facts:
     facts = Facts()
     for variable, declared in ranges.items():
         declared.declare(facts, variable)
+    for condition in conditions:
+        facts.add(condition)
     return facts
 
 
@@ -263,7 +265,7 @@ class ShapeEnv:
         return int(self.pinned[variable]) if variable in self.pinned else variable
 
     def forget(self, local: Set[Variable]) -> None:
-        """Unlist variables that the running rule made for a loop's body. No update can give them.
+        """Remove variables that the running rule made for a loop's body. No update can give them.
 
         This needs no record on the trail, since a rollback would remove them too.
         """
@@ -382,7 +384,7 @@ class Scope:
 
     @cached_property
     def facts(self) -> Facts:
-        """`Facts` cannot unlearn, so after a rollback they are computed again when next read."""
+        """A fact cannot be removed, so after a rollback all are computed again when next read."""
         return self.env.relearned_facts()
 
     def discard_facts(self) -> None:
@@ -484,7 +486,7 @@ class Scope:
         return [value] if condition.op == "ge" else [value, -value]
 
     def _at_ceilings(self, formula: Dim) -> Dim:
-        """An upper bound on a formula: each data-dependent size that adds to it is maximal."""
+        """Bound a formula from above, by putting in the upper bound of each data-dependent size."""
         for variable, ceiling in reversed(self.env.ceilings.items()):
             if not isinstance(variable, Var) or variable not in variables_of(formula):
                 continue

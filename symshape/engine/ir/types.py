@@ -188,7 +188,7 @@ class TensorType:
         )
 
     def __repr__(self) -> str:
-        return f"{'?' if self.dtype is None else self.dtype}{shape_text(self.dims)}"
+        return f"{dtype_text(self.dtype)}{shape_text(self.dims)}"
 
     @classmethod
     def of(cls, array: ArrayLike, dtype: DTypeLike | None = None) -> TensorType:
@@ -291,7 +291,7 @@ class SparseType(Composite):
         return SparseType(self.layout, parts, cast(Dims, function(self.dims)))
 
     def __repr__(self) -> str:
-        return f"{self.dtype or '?'}{shape_text(self.dims)}, nnz={text(self.nnz)}"
+        return f"{dtype_text(self.dtype)}{shape_text(self.dims)}, nnz={text(self.nnz)}"
 
 
 def dims_in(value: Value) -> Dims | None:
@@ -359,6 +359,10 @@ def is_small(shape: Sequence[Dim]) -> TypeGuard[Sequence[int]]:
             return False
         count *= dim
     return count <= MAX_ELEMENTS
+
+
+def dtype_text(dtype: DType | None) -> str:
+    return "?" if dtype is None else str(dtype)
 
 
 def shape_text(dims: Iterable[Dim | None] | None) -> str:

@@ -77,7 +77,7 @@ class Binding:
     def as_request(self, graph: Graph) -> dict[str, object]:
         """The inverse of `of`."""
         request: dict[str, object] = {
-            name: bool(self.scalars[v]) if isinstance(v, Var) and v.boolean else self.scalars[v]
+            name: bool(self.scalars[v]) if v.boolean else self.scalars[v]
             for name, v in graph.variables.items()
             if v in self.scalars
         }
@@ -171,7 +171,7 @@ def python_data(value: object) -> Value:
 def number_for(variable: Variable, value: object) -> int | float:
     """`value` as the Python number that the variable holds."""
     # An element of a bool tensor may be given as 0 or 1, as an array's would be.
-    is_flag = isinstance(variable, Var) and variable.boolean and variable.role == "dim"
+    is_flag = variable.boolean and variable.role == "dim"
     if type(value) is int and isinstance(variable, Var) and not is_flag:
         return value
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:

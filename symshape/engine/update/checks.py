@@ -21,7 +21,6 @@ from symshape.algebra import (
     Scalar,
     Truth,
     Var,
-    Variable,
     canonicalize,
     conjuncts,
     eq,
@@ -33,7 +32,7 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.intervals import INTEGERS, StridedInterval
 from symshape.algebra.expressions.nodes import split_constant
-from symshape.algebra.projection import Projection, completions
+from symshape.algebra.projection import Projection, projections_of
 from symshape.algebra.prover.ranges import Ranges
 from symshape.codegen.lowering import Schedule
 from symshape.engine.ir.context import Node, describe
@@ -105,7 +104,7 @@ class Test(NamedTuple):
 
 
 class Checklist:
-    """The checks for one kind of request. Building it teaches the schedule their equalities.
+    """The checks for one kind of request. Building it adds their equalities to the schedule.
 
     `tests` are the checks that such a request decides, and `projections` cover the others. It may
     leave assumed cases undecided; these are the `open_cases`. The checks after the first of them
@@ -189,18 +188,18 @@ class Checklist:
             others = [v for v in condition.variables if v not in known and v not in stated]
             if _is_linear(condition):
                 return all(v.role in ("dim", "value") for v in others)
-            return all(v.role == "dim" or _is_flag(v) for v in others)
+            return all(v.role == "dim" or (v.role == "value" and v.boolean) for v in others)
 
         parts = dict.fromkeys(part for check in checks for part in conjuncts(check.condition))
         still_open = [p for p in parts if isinstance(p, Cond) and not self._schedule.computes(p)]
         conditions = list(filter(is_considered, still_open))
-        found = completions(conditions, known, lambda v: interval_of(v, self._ranges))
+        found = projections_of(conditions, known, lambda v: interval_of(v, self._ranges))
         return [projection for projection in found if projection.test is not True]
 
     def conditions(self, only_ordinary: bool = False) -> list[Truth]:
         """A shorter list of conditions that is equivalent to the tests, in no particular order.
 
-        With `only_ordinary` they may also fail for huge sizes. That makes most limits redundant.
+        With `only_ordinary` they also fail for sizes over 2**24, which makes most limits redundant.
         """
         tested = [test.condition for test in self.tests]
         if only_ordinary:
@@ -222,10 +221,6 @@ class Checklist:
         for condition in filter(_is_bound, conditions if relations else ()):
             bounds.narrow(cast(Cond, condition))
         return [c for c in conditions if c not in relations or not bounds.decide(c)]
-
-
-def _is_flag(variable: Variable) -> bool:
-    return isinstance(variable, Var) and variable.boolean and variable.role == "value"
 
 
 def _is_linear(condition: Cond) -> bool:
@@ -315,9 +310,7 @@ class GraphSummary:
     def _minimized(self, stated: list[Requirement], given: list[Requirement]) -> list[Check]:
         if not stated:
             return []
-        base = facts_of(self.ranges)
-        for premise in given:
-            base.add(premise.condition)
+        base = facts_of(self.ranges, (premise.condition for premise in given))
         return [
             Check(condition, stated[0].kind, tuple(stated[index] for index in sorted(sources)))
             for condition, sources in minimize(base, [each.condition for each in stated])

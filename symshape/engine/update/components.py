@@ -19,7 +19,7 @@ from symshape.engine.ir.scope import Requirement, Site
 from symshape.engine.ir.types import Value, variables_in
 from symshape.engine.update.binding import Binding, Target
 from symshape.engine.update.specialization import Solution
-from symshape.engine.update.state import State, View
+from symshape.engine.update.state import CaseView, State
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -85,7 +85,7 @@ class SplitState(State):
         components = dict.fromkeys(self._components.values())
         return reduce(operator.or_, (component.binding for component in components), Binding())
 
-    def try_shortcut(self, given: Mapping[str, object]) -> bool:
+    def try_fast_path(self, given: Mapping[str, object]) -> bool:
         return False
 
     def update(self, changes: Binding) -> None:
@@ -104,7 +104,7 @@ class SplitState(State):
             owned[self._components[target]].add(target)
         return {component: binding.only(own.__contains__) for component, own in owned.items()}
 
-    def views(self, sources: Callable[[], Iterable[Target]]) -> list[View]:
+    def views(self, sources: Callable[[], Iterable[Target]]) -> list[CaseView]:
         self.catch_up()
         components = self._find(sources())
         updated = [component for component in components if component.binding.targets]
@@ -113,7 +113,7 @@ class SplitState(State):
         options = [component.state.views(sources) for component in updated]
         return [self._joined_view(views) for views in product(*options)]
 
-    def _joined_view(self, views: Sequence[View]) -> View:
+    def _joined_view(self, views: Sequence[CaseView]) -> CaseView:
         known: Values = {}
         for view in views:
             known |= view.known
@@ -127,7 +127,7 @@ class SplitState(State):
         values: Mapping[str, Value] = self.graph.values
         if specialized:
             values = ChainMap(*specialized, self.graph.values)
-        return View(values, known, reduced, not specialized)
+        return CaseView(values, known, reduced, not specialized)
 
     # Assigning the entries of the graph to components
 

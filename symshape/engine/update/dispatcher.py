@@ -44,7 +44,7 @@ from symshape.engine.update.specialization import (
     Specialization,
 )
 
-MAX_TRIALS = 24  # specializations tried, to find a legal value for omitted dims that rules await
+MAX_TRIALS = 24  # specializations tried in search of a legal value for the omitted dims
 MAX_ROUNDS = 4  # specializations for one request, after which the key holds every known variable
 
 # What each formula evaluates to for one request.
@@ -60,7 +60,9 @@ class _Request(NamedTuple):
     rounds: int = 0
     within_cases: bool = False
     reserve: Budget | None = None  # search steps that it shares with other requests
-    trials: Budget | None = None  # specializations left for showing that it is legal, if it must
+    trials: Budget | None = (
+        None  # specializations that it may still build to find legal omitted dims
+    )
 
 
 class Dispatcher:
@@ -83,9 +85,10 @@ class Dispatcher:
         Raises UndecidedError if it leaves dims open, and no legal value for them is found.
         """
         solution = self._start(self.with_defaults(binding), explain, trials=Budget(MAX_TRIALS))
-        if solution.doubt:
+        if solution.undecided_dims:
             raise UndecidedError(
-                f"the search for a legal value of {solution.doubt} gave up; give more of the dims"
+                f"the search for a legal value of {solution.undecided_dims} gave up; "
+                "give more of the dims"
             )
         return solution
 
@@ -202,7 +205,9 @@ class Dispatcher:
         )
         numbers = [seen.number for seen in observations]
         if function.is_direct and (results := function.run(*numbers)) is not None:
-            return Solution(function, results, doubt=self._doubt_of_waiting(function, request))
+            return Solution(
+                function, results, undecided_dims=self._undecided_awaited_dims(function, request)
+            )
 
         known = function.schedule.environment(numbers)
         test = next((t for t in function.checklist.tests if not evaluate(t.condition, known)), None)
@@ -213,19 +218,23 @@ class Dispatcher:
             return self._respecialize(function, request, outcomes, known, function.schedule.known)
         if function.checklist.open_cases:
             return self._by_cases(function, request)
-        doubt = ""
+        undecided_dims = ""
         for projection in function.projections:
             exists = projection.exists(known, request.reserve)
             if exists is False:
                 refusals = Refusals(function, observations, known)
                 raise refusals.of_projection(projection) if request.explain else ShapeError()
             if exists is None:
-                doubt = names_text(projection.open)
+                undecided_dims = names_text(projection.open)
         if (results := function.run_unchecked(*numbers)) is None:
             raise _without_value(function, known)
-        return Solution(function, results, doubt=doubt or self._doubt_of_waiting(function, request))
+        return Solution(
+            function,
+            results,
+            undecided_dims=undecided_dims or self._undecided_awaited_dims(function, request),
+        )
 
-    def _doubt_of_waiting(self, function: CompiledFunction, request: _Request) -> str:
+    def _undecided_awaited_dims(self, function: CompiledFunction, request: _Request) -> str:
         """Name the omitted dims that a rule awaits, unless some value of them is shown legal."""
         trials = request.trials
         if not function.waiting or trials is None:
@@ -239,7 +248,7 @@ class Dispatcher:
                 trials.left -= 1
                 onward = request._replace(key=key, explain=False, within_cases=False)
                 with suppress(ShapeError):
-                    if not self._solve(self._specialization(key, ""), onward).doubt:
+                    if not self._solve(self._specialization(key, ""), onward).undecided_dims:
                         return ""
         return names_text(dims)
 
@@ -262,23 +271,26 @@ class Dispatcher:
             return self._respecialize(function, request, outcomes, known, trusted)
         if evaluate(test.condition, known) is None:
             raise _without_value(function, known)
-        if kind == "shape" and (key := self._untied(function, request, known)) != request.key:
+        if (
+            kind == "shape"
+            and (key := self._without_input_conflicts(function, request, known)) != request.key
+        ):
             return self._solve(self._specialization(key, ""), request._replace(key=key))
         refusals = Refusals(function, observations, known)
         raise refusals.of_check(test.check) if request.explain else ShapeError()
 
-    def _untied(
+    def _without_input_conflicts(
         self, function: CompiledFunction, request: _Request, known: Values
     ) -> SpecializationKey:
         """The request's key, with separate dims for conflicting inputs that go unread."""
-        disputed = [
+        conflicting = [
             function.observed[check.position]
             for condition, check, _ in function.checklist.tests
             if check.kind == "shape" and evaluate(condition, known) is False
         ]
         given = {name: function.specialization.inputs.get(name) for name in request.binding.shapes}
         values = {variable: known[variable] for variable in _declared(function)}
-        key = _with_own_dims(request.key, disputed, given, self.read_when, values)
+        key = _with_own_dims(request.key, conflicting, given, self.read_when, values)
         return key if key.ranks != request.key.ranks else request.key
 
     @cached_property
@@ -319,7 +331,7 @@ class Dispatcher:
             )
         except ShapeError as error:
             refusal = error
-        for key in request.key.extremes(function.checklist.open_cases):
+        for key in request.key.edge_cases(function.checklist.open_cases):
             try:
                 solutions.append(
                     self._solve(self._specialization(key, ""), quiet._replace(key=key))
@@ -329,8 +341,10 @@ class Dispatcher:
         if not solutions:
             raise refusal
         first, *others = solutions
-        doubt = first.doubt if all(other.doubt for other in others) else ""
-        return Solution(first.function, first.results, [*first.others, *others], doubt)
+        undecided_dims = (
+            first.undecided_dims if all(other.undecided_dims for other in others) else ""
+        )
+        return Solution(first.function, first.results, [*first.others, *others], undecided_dims)
 
 
 def _choices(awaited: Expr, dim: Variable, facts: Facts) -> list[Truth]:
@@ -391,7 +405,7 @@ def _with_outcomes(key: SpecializationKey, outcomes: _Outcomes, known: Values) -
 
 def _with_own_dims(
     key: SpecializationKey,
-    disputed: Sequence[Scalar],
+    conflicting: Sequence[Scalar],
     given: Mapping[str, Value],
     read_when: Mapping[str, Truth],
     known: Mapping[Variable, int | float],
@@ -399,22 +413,22 @@ def _with_own_dims(
     """Extend a key so that conflicting inputs get their own dims, if the taken branch ignores them.
 
     For example, the first step of a merged decoder is given empty caches, although the model
-    declares them as long as the encoder's output. `disputed` are the declared sizes that a request
-    contradicts, and `given` the declared types of the inputs that it gave.
+    declares them as long as the encoder's output. `conflicting` are the declared sizes that a
+    request contradicts, and `given` the declared types of the inputs that it gave.
     """
-    if not all(isinstance(size, Expr) for size in disputed):
+    if not all(isinstance(size, Expr) for size in conflicting):
         return key  # Runtimes check a fixed size whether or not the input is read.
-    doubtful = {variable for size in disputed for variable in variables_of(size)}
-    sure = {variable: n for variable, n in known.items() if variable not in doubtful}
-    ranks, switches = dict(key.ranks), dict(key.values)
+    in_conflict = {variable for size in conflicting for variable in variables_of(size)}
+    sure = {variable: n for variable, n in known.items() if variable not in in_conflict}
+    ranks, fixed = dict(key.ranks), dict(key.values)
     for name, declared in given.items():
         condition = read_when.get(name, True)
         if not isinstance(declared, TensorType) or evaluate(condition, sure) is True:
             continue
-        if not doubtful.isdisjoint(variables_in(declared.like())):
+        if not in_conflict.isdisjoint(variables_in(declared.like())):
             ranks[name] = declared.rank
             # With the flag in the key too, the other branch need not be inferred.
             flags = (v for v in variables_of(condition) if v.role == "value" and v in sure)
-            switches.update({flag: sure[flag] for flag in flags})
-    values = tuple(sorted(switches.items(), key=lambda item: item[0].key))
+            fixed.update({flag: sure[flag] for flag in flags})
+    values = tuple(sorted(fixed.items(), key=lambda item: item[0].key))
     return evolve(key, ranks=tuple(sorted(ranks.items())), values=values)

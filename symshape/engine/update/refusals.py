@@ -27,6 +27,7 @@ from symshape.algebra.solver import Solver
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.scope import facts_of
 from symshape.engine.ir.types import Element, TensorType, dims_in, map_formulas, shape_text
+from symshape.engine.messages import joined_with_and
 from symshape.engine.update.checks import PREMISES, Check
 from symshape.engine.update.specialization import CompiledFunction, Observation, Specialization
 
@@ -184,22 +185,15 @@ def _shown(number: int | float) -> str:
 
 
 def names_text(variables: Sequence[Variable]) -> str:
-    names = [variable.name for variable in variables[:_ADVISED_DIMS]]
-    if len(variables) > _ADVISED_DIMS:
-        names.append(f"{len(variables) - _ADVISED_DIMS} more")
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+    return joined_with_and([variable.name for variable in variables], _ADVISED_DIMS)
 
 
 def values_text(known: Values, variables: Iterable[Variable]) -> str:
     given = sorted((v for v in variables if known.get(v) is not None), key=lambda v: v.key)
     return ", ".join(
-        f"{v.name} = {bool(known[v]) if _is_flag(v) and known[v] in (0, 1) else _shown(known[v])}"
+        f"{v.name} = {bool(known[v]) if v.boolean and known[v] in (0, 1) else _shown(known[v])}"
         for v in given
     )
-
-
-def _is_flag(variable: Variable) -> bool:
-    return isinstance(variable, Var) and variable.boolean
 
 
 def nearest(specialization: Specialization, variable: Var, known: Values) -> list[int]:

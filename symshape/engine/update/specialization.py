@@ -42,7 +42,7 @@ from symshape.engine.specialize import SpecializationKey
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.checks import Check, Checklist, GraphSummary
 
-_MAX_KINDS = 64  # of request that stay compiled; most callers have only a few
+_MAX_KINDS = 64  # how many kinds of request stay compiled; most callers have only a few
 
 ConcreteShape: TypeAlias = tuple[int | None, ...] | None
 # What a compiled function returns: the shape in each slot, and then two more tuples, with the
@@ -93,8 +93,8 @@ class Specialization:
         self.symbols = tuple(_scalar_at(graph, ref) for ref in symbols)
         self.ordered_checks = list(self._ordered_checks(graph))
         self._functions: BoundedCache[tuple[tuple[Scalar, ...], bool], CompiledFunction]
-        self._shortcuts: BoundedCache[tuple[tuple[str, ...], bool], Shortcut]
-        self._functions, self._shortcuts = BoundedCache(_MAX_KINDS), BoundedCache(_MAX_KINDS)
+        self._fast_paths: BoundedCache[tuple[tuple[str, ...], bool], FastPath]
+        self._functions, self._fast_paths = BoundedCache(_MAX_KINDS), BoundedCache(_MAX_KINDS)
         self.places: dict[Ref, tuple[int, int | slice]] = {}  # the cache of `place_of`
 
     def _ordered_checks(self, graph: Graph) -> Iterator[Check]:
@@ -132,13 +132,13 @@ class Specialization:
         key = observed, within_cases
         return self._functions.get(key, lambda _: CompiledFunction(self, *key))
 
-    def shortcut(self, names: tuple[str, ...], by_shapes: bool) -> Shortcut:
+    def fast_path(self, names: tuple[str, ...], by_shapes: bool) -> FastPath:
         """The fast path for requests that give exactly these dims, or these inputs' shapes."""
         key = names, by_shapes
-        if (found := self._shortcuts.peek(key)) is not None:
+        if (found := self._fast_paths.peek(key)) is not None:
             return found
-        make = _shortcut_by_shapes if by_shapes else _shortcut_by_dims
-        return self._shortcuts.get(key, lambda _: make(self, names))
+        make = _fast_path_by_shapes if by_shapes else _fast_path_by_dims
+        return self._fast_paths.get(key, lambda _: make(self, names))
 
     def place_of(self, ref: Ref) -> tuple[int, int | slice] | None:
         """The slot and the axes of a tensor's dim or shape. None for any other value."""
@@ -284,8 +284,8 @@ class Solution:
     """A legal request's shapes and values.
 
     If the request leaves an assumed case undecided, each of the `others` answers for sizes that
-    break it, and a result is known only if all agree. `doubt` names the omitted dims for which no
-    legal value was found, though there may be one.
+    break it, and a result is known only if all agree. `undecided_dims` names the omitted dims for
+    which no legal value was found, though there may be one.
     """
 
     def __init__(
@@ -293,10 +293,10 @@ class Solution:
         function: CompiledFunction,
         results: Results,
         others: Sequence[Solution] = (),
-        doubt: str = "",
+        undecided_dims: str = "",
     ) -> None:
         self.function, self.results, self.others = function, results, others
-        self.specialization, self.doubt = function.specialization, doubt
+        self.specialization, self.undecided_dims = function.specialization, undecided_dims
 
     @cached_property
     def own_environment(self) -> Values:
@@ -350,7 +350,7 @@ class Solution:
         return schedule.reduced(self.specialization.summary.facts.simplify(formula))
 
 
-class Shortcut(NamedTuple):
+class FastPath(NamedTuple):
     """Calls a compiled function on the values of a request, if they are ints or tuples of ints.
 
     `run` gives None for any other request and for any that fails a check. The dispatcher then
@@ -382,27 +382,27 @@ def function_of_dims(
     return function, order
 
 
-def _shortcut_by_dims(specialization: Specialization, names: Sequence[str]) -> Shortcut:
+def _fast_path_by_dims(specialization: Specialization, names: Sequence[str]) -> FastPath:
     if (found := function_of_dims(specialization, names)) is None:
-        return _declining(specialization)
+        return _no_fast_path(specialization)
     function, order = found
-    return Shortcut(of_sizes(function.run, order), function)
+    return FastPath(of_sizes(function.run, order), function)
 
 
-def _shortcut_by_shapes(specialization: Specialization, names: Sequence[str]) -> Shortcut:
+def _fast_path_by_shapes(specialization: Specialization, names: Sequence[str]) -> FastPath:
     """Inputs that are declared alike are compared as whole tuples, and only one is read."""
     types = [specialization.inputs.get(name) for name in names]
     tensors = [t for t in types if isinstance(t, TensorType) and t.dims is not None]
     if not names or len(tensors) < len(names):
-        return _declining(specialization)
+        return _no_fast_path(specialization)
     leaders: dict[Dims, int] = {}
     followed = [leaders.setdefault(tensor.shape, index) for index, tensor in enumerate(tensors)]
     function = specialization.compiled(tuple(chain.from_iterable(leaders)))
     if not function.is_direct or function.waiting or _needs_a_default(function, names):
-        return _declining(specialization)
+        return _no_fast_path(specialization)
     of_tuples = of_shapes(function.run, [tensor.rank for tensor in tensors], followed)
     contents_matter = any(t.values for t in tensors) or not specialization.wanted.isdisjoint(names)
-    return Shortcut(of_tuples, function, not contents_matter)
+    return FastPath(of_tuples, function, not contents_matter)
 
 
 def _needs_a_default(function: CompiledFunction, given: Sequence[str]) -> bool:
@@ -414,8 +414,8 @@ def _needs_a_default(function: CompiledFunction, given: Sequence[str]) -> bool:
     return False
 
 
-def _declining(specialization: Specialization) -> Shortcut:
-    return Shortcut(lambda _: None, specialization.compiled(()))
+def _no_fast_path(specialization: Specialization) -> FastPath:
+    return FastPath(lambda _: None, specialization.compiled(()))
 
 
 def _scalar_at(graph: Graph, ref: Ref) -> Scalar | None:

@@ -29,7 +29,7 @@ _REFUSALS = (ShapeError, UndecidedError, TypeError)
 _REQUEST_ROLES = ("dim", "value")  # The data decide the variables of the other roles.
 
 
-class View(NamedTuple):
+class CaseView(NamedTuple):
     """The graph's values and its variables' numbers, in one of the cases that an update allows."""
 
     values: Mapping[str, Value]
@@ -94,7 +94,7 @@ class State:
 
     # Updating
 
-    def try_shortcut(self, given: Mapping[str, object]) -> bool:
+    def try_fast_path(self, given: Mapping[str, object]) -> bool:
         """Update by the fast path. If this gives False, nothing has changed: call `update`."""
         last = self._last.request
         if last is None or not given:
@@ -108,7 +108,7 @@ class State:
             return False  # A new shape for one input may invalidate the shapes of the others.
         revision, cached = self.graph.revision, self._dispatcher
         dispatcher = cached[1] if cached and cached[0] == revision else self.dispatcher
-        run, function, _ = dispatcher.root.shortcut(names, by_shapes)
+        run, function, _ = dispatcher.root.fast_path(names, by_shapes)
         results = run(request.values())
         if results is None:
             return False
@@ -151,7 +151,7 @@ class State:
         except _REFUSALS:
             if not self._is_outdated():
                 raise
-            binding, solution = self._salvaged(kept, changes)
+            binding, solution = self._without_illegal(kept, changes)
         return binding | self._with_dims(changes, solution), solution
 
     def _with_dims(self, changes: Binding, solution: Solution) -> Binding:
@@ -171,7 +171,7 @@ class State:
             return True
         return False
 
-    def _salvaged(self, kept: Binding, changes: Binding) -> tuple[Binding, Solution]:
+    def _without_illegal(self, kept: Binding, changes: Binding) -> tuple[Binding, Solution]:
         """Drop the old values that have become illegal, which would block every update."""
         binding, solution = changes, self.dispatcher.solve(changes)
         for key in kept.targets:
@@ -248,7 +248,7 @@ class State:
             self.keep(binding, solution)
         return solution
 
-    def views(self, sources: Callable[[], Iterable[Target]]) -> list[View]:
+    def views(self, sources: Callable[[], Iterable[Target]]) -> list[CaseView]:
         """A view for each case that the last update allows. A value is known if all agree on it.
 
         They need to be right only for the values and variables that `sources` gives.
@@ -256,8 +256,8 @@ class State:
         solution = self._current()
         return [] if solution is None else self._views_of(solution)
 
-    def _views_of(self, solution: Solution) -> list[View]:
+    def _views_of(self, solution: Solution) -> list[CaseView]:
         is_usual = solution.specialization.is_root
         values = self.graph.values if is_usual else solution.specialization.values
-        own = View(values, solution.own_environment, solution.reduced, is_usual)
+        own = CaseView(values, solution.own_environment, solution.reduced, is_usual)
         return [own, *(view for other in solution.others for view in self._views_of(other))]

@@ -25,7 +25,7 @@ from symshape.api.builder import GraphBuilder
 from symshape.api.reports import Diagnostic
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import DeclaredOp, DeclaredType, Op
-from symshape.engine.ir.types import DType, TensorType
+from symshape.engine.ir.types import DType, TensorType, dtype_text
 from symshape.ops.onnx import protos
 from symshape.ops.onnx.decoding import dtype_of
 from symshape.ops.onnx.nodes import OnnxOp
@@ -58,7 +58,7 @@ class DeclaredTensor(NamedTuple):
 
     def __str__(self) -> str:
         sizes = ["..."] if self.dims is None else ["?" if n is None else str(n) for n in self.dims]
-        return f"{'?' if self.dtype is None else self.dtype}[{', '.join(sizes)}]"
+        return f"{dtype_text(self.dtype)}[{', '.join(sizes)}]"
 
 
 def _size(dim: protos.TensorShapeProto.Dimension) -> int | str | None:

@@ -13,6 +13,7 @@ from torch import fx
 from torch.fx.node import Argument
 
 from symshape.algebra import Dim, ShapeError, Var, as_dim
+from symshape.algebra.components import reachable
 from symshape.api.builder import GraphBuilder
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import DeclaredOp, Node, Op, Subgraph
@@ -316,13 +317,10 @@ class _Identities:
 
     def reached(self, name: str, surely: bool) -> set[str]:
         """The names that are certainly the same object or, without `surely`, that may be."""
-        found, pending = {name}, [name]
-        while pending:
-            for other, sure in self._links.get(pending.pop(), ()):
-                if other not in found and (sure or not surely):
-                    found.add(other)
-                    pending.append(other)
-        return found
+        links = self._links
+        return reachable(
+            [name], lambda a: [b for b, sure in links.get(a, ()) if sure or not surely]
+        )
 
 
 # Operators without a rule

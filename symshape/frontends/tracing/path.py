@@ -186,7 +186,7 @@ class ExecutionPath:
     def _pass(self, check: Check, condition: Cond) -> bool:
         needed = condition if check.passing else negate(condition)
         # A constraint on nothing but flags would tell nothing about any size.
-        is_on_flags = all(isinstance(v, Var) and v.boolean for v in condition.variables)
+        is_on_flags = all(v.boolean for v in condition.variables)
         if check.is_needed and not is_on_flags and isinstance(needed, Cond):
             op = PrecomputedOp("check", requirements=((needed, "constraint"),))
             self.builder.extend([Node(op, [], [], str(current_site()))])

@@ -231,7 +231,7 @@ class DerivedValues:
 
     def _name_for(self, lazy: LazyNode) -> str:
         operands = [Ref(x.name) if type(x) is LazyNode else x for x in lazy.operands]
-        # Numbers go by their text, since 1, 1.0 and True must differ, as must 0.0 and -0.0.
+        # The key holds each number's text, since 1, 1.0 and True must differ, as must 0.0 and -0.0.
         key = (lazy.rule, *[x if type(x) is Ref else repr(x) for x in operands])
         if (name := self._arithmetic.get(key, "")) in self.values:
             return name
