@@ -371,7 +371,14 @@ class GraphBuilder(NodeWriter):
         self._check_unused([name])
         if isinstance(value, np.ndarray | np.generic | list):
             value = TensorType.of(value)
-        self._graph.add_constant(name, self._workspace.without_symbols(value))
+        self._graph.add_constants({name: self._workspace.without_symbols(value)})
+
+    def constants(self, types: Mapping[str, TensorType]) -> None:
+        """Add many weights at once, which is faster. Their sizes are numbers or formulas."""
+        graph = self._graph
+        if not graph.values.keys().isdisjoint(types):
+            self._check_unused(types)
+        graph.add_constants(types)
 
     def default(self, name: str, value: TensorType) -> None:
         """Say what an input or a constant holds unless a request gives it other contents."""

@@ -174,8 +174,7 @@ class GraphDef:
         _declare(graph, self.variables.items(), self.ranges)
         for alias, name in self.aliases.items():
             graph.add_alias(alias, name)
-        for name, constant in self.constants.items():
-            graph.add_constant(name, constant)
+        graph.add_constants(self.constants)
         return graph
 
     def up_to(self, position: GraphPosition) -> GraphDef:
@@ -295,8 +294,8 @@ class _IncrementalBuild(Generic[T]):
             variables = islice(source.variables.items(), start.variables, end.variables)
             _declare(graph, variables, source.ranges)
         if end.constants > start.constants:
-            for name in islice(source.constants, start.constants, end.constants):
-                graph.add_constant(name, source.constants[name])
+            constants = islice(source.constants.items(), start.constants, end.constants)
+            graph.add_constants(dict(constants))
         for name, value in islice(source.inputs.items(), start.inputs, end.inputs):
             graph.add_input(name, value)
         try:

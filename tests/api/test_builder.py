@@ -199,3 +199,15 @@ def test_a_rank_that_may_change_has_no_length_until_an_update():
         builder.engine.update(n=n)
         assert (len(y.shape), last.value, rest.value) == (len(shape), 3, shape[1:])
         assert joined.value == (*shape, 7) and tuple(size.value for size in y.shape) == shape
+
+
+def test_many_weights_are_added_or_undone_together():
+    engine = ss.SymbolEngine()
+    builder, weight = ss.GraphBuilder(engine), ss.TensorType([4, 2], "float32")
+    builder.constants({"a": weight})
+    with pytest.raises(ss.ShapeError, match="already has a value named 'a'"):
+        builder.constants({"b": weight, "a": weight})
+    with engine.scope():
+        builder.constants({"b": weight, "c": ss.TensorType([4, 2], "float32")})
+        assert builder.values["a"] is builder.values["b"] is builder.values["c"]
+    assert [*engine.tensors] == ["a"]

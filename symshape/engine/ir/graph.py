@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence, Set, Sized
 from itertools import islice
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from attrs import frozen
 
@@ -81,11 +81,6 @@ class Graph(ShapeEnv):
         tables: tuple[Sized, ...] = self.variables, self.constants, self.inputs, self.nodes
         return GraphPosition(self.revision, *map(len, tables))
 
-    @property
-    def effects(self) -> tuple[int, int, int]:
-        """This changes whenever a rule does more than compute types from its inputs' types."""
-        return self.constraints_revision, self.memo_barrier, self.lookups
-
     def add_savepoint(self) -> None:
         """Prepare for a rollback to this point, so that it need not compute the facts again."""
         self.trail.save(self, "savepoints")
@@ -145,15 +140,23 @@ class Graph(ShapeEnv):
         self.trail.save(self, "inputs")
         self.inputs = {n: value for n, value in self.inputs.items() if n not in last} | last
 
-    def add_constant(self, name: str, value: Value) -> None:
-        if isinstance(value, TensorType):
-            given, value = value, self._types.get(value)  # Many weights come with one type.
-            if value is None:
-                value = self.intern(given.dims, given.dtype, given.values, given.ranges)
-                self._types[given] = value
+    def add_constants(self, constants: Mapping[str, Value]) -> None:
+        """No value may have one of these names yet."""
         self.touch()
-        self.trail.put(self.constants, name, value)
-        self.trail.put(self.values, name, value)
+        self.trail.record(self._remove_constants, [*constants])
+        for name, value in constants.items():
+            if isinstance(value, TensorType):
+                given, value = value, self._types.get(value)  # Many weights come with one type.
+                if value is None:
+                    value = self.intern(given.dims, given.dtype, given.values, given.ranges)
+                    self._types[given] = value
+            self.constants[name] = self.values[name] = value
+
+    def _remove_constants(self, names: Iterable[str]) -> None:
+        """Only the trail calls this."""
+        for name in names:
+            self.constants.pop(name, None)
+            self.values.pop(name, None)
 
     def add_default(self, name: str, tensor: TensorType) -> None:
         self.touch_constraints()
@@ -192,8 +195,7 @@ class Graph(ShapeEnv):
                 key = (op, *map(lookup, inputs)) if count else (op,)
             result = recall(key)
             if result is None:
-                arguments = cast("tuple[Value, ...]", key[1:])
-                result = self._infer(op, inputs, arguments, label or node.title)
+                result = self._infer(op, inputs, [*map(lookup, inputs)], label or node.title)
             types = result.outputs
             if len(outputs) == 1 and outputs[0] and types:
                 values[outputs[0]] = types[0]
@@ -263,6 +265,7 @@ class Graph(ShapeEnv):
 
     def _look_up(self, name: str) -> tuple[Node, InferenceResult] | None:
         self.lookups += 1
+        self.effects += 1
         return self.made_by(name)
 
     def renumber(self, new_position: Callable[[int], int]) -> None:

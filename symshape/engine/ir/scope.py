@@ -161,6 +161,8 @@ class ShapeEnv:
         self.wanting_contents: dict[int, None] = {}
         self.conditionals: dict[ConditionalType, bool] = {}  # true once the facts decide one
 
+        # This grows whenever a rule does more than compute types from its inputs' types.
+        self.effects = 0
         self.memo_barrier = 0  # If this changes while a rule runs, its result is not memoised.
         self.nested_count = 0  # the nodes inferred inside subgraphs and functions
         self._reserved = {variable.name for variable in self.made.values()}
@@ -188,6 +190,12 @@ class ShapeEnv:
         self.touch()
         self.trail.save(self, "constraints_revision")
         self.constraints_revision = self.revision
+        self.effects += 1
+
+    def prevent_memo(self) -> None:
+        """Keep the result of the running rule out of the memo."""
+        self.memo_barrier += 1
+        self.effects += 1
 
     # Names
 
@@ -253,7 +261,7 @@ class ShapeEnv:
 
     def fresh(self, label: str, hint: str, role: Role, low: int | None, boolean: bool) -> Var | int:
         """A new variable. A specialization gets the original graph's, or its pinned value."""
-        self.memo_barrier += 1
+        self.prevent_memo()
         place = (label, hint, role, boolean)
         self.trail.put(self._ordinals, place, self._ordinals.get(place, 0) + 1)
         site = (*place, self._ordinals[place])
@@ -309,7 +317,7 @@ class ShapeEnv:
     def want_contents(self) -> None:
         self.touch_constraints()
         self.trail.put(self.wanting_contents, self.current_node(), None)
-        self.memo_barrier += 1  # The next such node must be listed too.
+        self.prevent_memo()  # The next such node must be listed too.
 
     @property
     def has_assumptions(self) -> bool:

@@ -57,7 +57,7 @@ class Tracking:
 
     def prevent_memo(self) -> None:
         """Run this rule again for the next node, even if its inputs have the same types."""
-        self._env.memo_barrier += 1
+        self._env.prevent_memo()
 
     def take_number(self, hint: str, size: Dim) -> None:
         """Use up the next name `<hint>_<n>`, as an alias of `size` if that is a variable."""

@@ -197,7 +197,7 @@ class SplitState(State):
         if name in whole.inputs:
             graph.add_input(name, whole.inputs[name])
         elif name in whole.constants:
-            graph.add_constant(name, whole.constants[name])
+            graph.add_constants({name: whole.constants[name]})
         graph.pin_input(name, whole.values[name])
         if name in whole.defaults:
             graph.add_default(name, whole.defaults[name])

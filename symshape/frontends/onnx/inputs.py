@@ -46,9 +46,7 @@ def declare_values(
     weights = stored.keys() - overrides.keys() - varying
     if taken := builder.values.keys() & stored.keys():
         raise ShapeError(f"the name of the weight {min(taken)!r} is empty or already taken")
-    for name, tensor in stored.items():
-        if name in weights:
-            builder.constant(name, tensor)
+    builder.constants({name: tensor for name, tensor in stored.items() if name in weights})
     declare_inputs(builder, graph.input, overrides, weights)
     for value in defaults:
         builder.default(value.name, stored[value.name])

@@ -80,9 +80,8 @@ def infer(
     nodes = translator.translate(graph, root)
     if functions:
         reader.size_and_depth(nodes)  # This refuses calls that expand to too many nodes.
-    for name, tensor in _stored_types(graph, nodes).items():
-        if name not in builder.values:
-            builder.constant(name, tensor)
+    stored, known = _stored_types(graph, nodes), builder.values
+    builder.constants({name: tensor for name, tensor in stored.items() if name not in known})
     builder.extend(nodes)
     return GraphFacts(builder, _loop_inputs(nodes, builder))
 
