@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import gc
 import multiprocessing
-import re
 import statistics
 import time
 import timeit
@@ -22,6 +21,7 @@ import onnx
 
 import symshape as ss
 from tests.oracles.layouts import check_layout
+from tests.oracles.sessions import resident_bytes
 from tests.oracles.standalone import cases_in, inputs_of, truth_of
 
 PASTS = (1023, 2047, 4095)
@@ -114,7 +114,7 @@ def growth(path: Path, inputs: dict, shared: dict[str, str]) -> int:
 
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak of loading
-    before = resident("VmRSS")
+    before = resident_bytes("VmRSS")
     values = {
         name: onnxruntime.OrtValue.ortvalue_from_numpy(np.ones(shape, dtype))
         for name, (shape, dtype) in inputs.items()
@@ -128,11 +128,7 @@ def growth(path: Path, inputs: dict, shared: dict[str, str]) -> int:
         else:
             binding.bind_output(output.name)
     session.run_with_iobinding(binding)
-    return resident("VmHWM") - before
-
-
-def resident(field: str) -> int:
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    return resident_bytes("VmHWM") - before
 
 
 def main() -> None:

@@ -11,7 +11,6 @@ from __future__ import annotations
 import argparse
 import gc
 import multiprocessing
-import re
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -23,6 +22,7 @@ import onnx
 import symshape as ss
 from symshape.analysis.regions.report import dependences
 from tests.oracles.dependence import parse, runner
+from tests.oracles.sessions import resident_bytes
 
 REPEATS = 3
 
@@ -61,7 +61,7 @@ def piper(path: Path) -> None:
 
 
 def _mebibytes(field: str) -> float:
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+    return resident_bytes(field) / 2**20
 
 
 def _measured(path: Path, feeds: dict, sizes: dict):

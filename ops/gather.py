@@ -56,7 +56,7 @@ def _require_something_to_index(op: Context, size: Dim, counts: Sequence[Dim]) -
     if op.bounds(size)[0] >= 1:
         return
     if any(isinstance(n, Var) and n.role != "dim" for n in (size, *counts)):
-        return  # A shortcut for the test `is_on_dims` below.
+        return  # The test `is_on_dims` below would fail, and this one is cheaper.
     fits = (size >= 1) | any_of(eq(count, 0) for count in counts)
     if not is_on_dims(fits):
         return

@@ -45,7 +45,7 @@ class IndexingError(ShapeError, IndexError):
     __module__ = "symshape"
 
 
-class _Selection(NamedTuple):
+class _IndexResult(NamedTuple):
     """What an index selects. It is `advanced` if arrays in it add axes to the `shape`."""
 
     entries: list[tuple[int, IndexItem]]  # each with the first axis that it indexes
@@ -132,7 +132,7 @@ def _require_mask_fits(op: Context, mask: TensorType, shape: Sequence[Dim]) -> N
         )
 
 
-def _select(op: Context, shape: Dims, index: object, counts: Sequence[Dim | None]) -> _Selection:
+def _select(op: Context, shape: Dims, index: object, counts: Sequence[Dim | None]) -> _IndexResult:
     entries = list(_placed(op, index, len(shape)))
     arrays = {i: (axis, e) for i, (axis, e) in enumerate(entries) if isinstance(e, TensorType)}
     shapes: list[Dims] = []
@@ -161,7 +161,7 @@ def _select(op: Context, shape: Dims, index: object, counts: Sequence[Dim | None
             sizes.append(shape[axis] if whole else normalise_slice(op, entry, shape[axis]).length)
         elif adjacent and position == min(arrays):
             sizes += points
-    return _Selection(entries, [op.simplify(size) for size in sizes], bool(points))
+    return _IndexResult(entries, [op.simplify(size) for size in sizes], bool(points))
 
 
 def _ranks_known(*values: object) -> bool:
@@ -235,7 +235,7 @@ def getitem(
     return with_shape(tensor, shape)
 
 
-def _require_value_fits(op: Context, value: Sequence[Dim], selection: _Selection) -> None:
+def _require_value_fits(op: Context, value: Sequence[Dim], selection: _IndexResult) -> None:
     entries, shape, advanced = selection
     mismatch = f"a value of shape {shape_text(value)} does not fit {shape_text(shape)}"
     extra = max(len(value) - len(shape), 0)

@@ -181,7 +181,7 @@ def cumsum(
 
 @rule
 def top_k(op: Context, tensor: TensorType, k: Dim, axis: int = -1) -> list[TensorType]:
-    """The `k` extreme elements along an axis, and their indices."""
+    """The `k` largest or smallest elements along an axis, and their indices."""
     axis = op.axis(axis, tensor.rank)
     size = tensor.shape[axis]
     op.require((k >= 0) & (k <= size), lambda: f"cannot take {k} of {size} elements")

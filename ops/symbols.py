@@ -150,7 +150,7 @@ def identity(op: Context, value: Value) -> Value:
 
 @rule
 def diagnostic(op: Context, *tensors: TensorType, kind: str, message: str) -> bool:
-    """Add a front end's diagnostic. The tensors are inputs only to keep them live."""
+    """Add a front end's diagnostic. It takes the tensors only so that they count as used."""
     op.note(kind, message)
     return True
 

@@ -14,7 +14,7 @@ from symshape.algebra import Dim, Scalar, ShapeError
 from symshape.algebra.expressions.scalars import is_real, is_truth
 from symshape.engine.ir import Opaque, Outputs
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.registry import Function, rule
+from symshape.engine.ir.registry import Function, expand_names, rule
 from symshape.engine.ir.types import DType, TensorType
 from symshape.ops.reshape import with_shape
 
@@ -45,7 +45,7 @@ def adapter(names: str, namespace: str = "aten") -> Callable[[Function], Functio
     """Register a function for each of these operators. `#` stands for each of 1, 2 and 3."""
 
     def register(function: Function) -> Function:
-        for name in _expanded(names):
+        for name in expand_names(names):
             rule(f"{namespace}::{name}")(function)
         return function
 
@@ -56,16 +56,12 @@ def precondition(names: str) -> Callable[[Check], Check]:
     """Register a check for each of these operators and its in-place variant. See `checks/`."""
 
     def register(check: Check) -> Check:
-        for name in _expanded(names):
+        for name in expand_names(names):
             for variant in (f"aten::{name}", f"aten::{name}_"):
                 PRECONDITIONS.setdefault(variant, []).append(check)
         return check
 
     return register
-
-
-def _expanded(names: str) -> set[str]:
-    return {name.replace("#", digit) for name in names.split() for digit in "123"}
 
 
 def each_rank(names: str, make: Callable[[int], Callable[..., Outputs]]) -> None:

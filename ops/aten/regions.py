@@ -22,7 +22,7 @@ from symshape.ops.regions.reads import (
     leading,
     reshaped,
 )
-from symshape.ops.regions.registry import Arguments, Dialect, fill_slots, find_rule, regions
+from symshape.ops.regions.registry import Dialect, NodeArguments, fill_slots, find_rule, regions
 from symshape.ops.window import Window
 
 aten = partial(regions, prefix="aten::")
@@ -56,12 +56,12 @@ class _Aten(Dialect):
         assert isinstance(op, AtenOp)
         return op.name if op.operator.rule is None else op.operator.rule.name
 
-    def arguments(self, op: Op, inputs: Sequence[Value]) -> Arguments:
+    def arguments(self, op: Op, inputs: Sequence[Value]) -> NodeArguments:
         assert isinstance(op, AtenOp)
         args, kwargs = fill_slots((op.args, op.kwargs), inputs)
         names = op.operator.positional
         named = {**op.operator.defaults, **dict(zip(names, args, strict=False)), **kwargs}
-        return Arguments([*args, *(named[name] for name in names[len(args) :])], named)
+        return NodeArguments([*args, *(named[name] for name in names[len(args) :])], named)
 
     def scalars(self, op: Op, inputs: Sequence[Value]) -> object:
         assert isinstance(op, AtenOp)

@@ -61,7 +61,7 @@ MAX_ALTERNATIVES = 8
 Branch: TypeAlias = Callable[[Trial], Sequence[Value]]
 
 
-class _Side(NamedTuple):
+class _InferredBranch(NamedTuple):
     """A branch that can run: the condition for taking it, its context, and its outputs."""
 
     taken: Truth
@@ -122,14 +122,14 @@ def _either(
     With `is_one_node`, both branches are the same node on different inputs. One may then give more
     outputs than the other; those are optional outputs that the node does not name.
     """
-    sides: list[_Side] = []
+    sides: list[_InferredBranch] = []
     failures: list[str] = []
     for taken, branch in ((condition, then), (negate(condition), otherwise)):
         if op.prove(taken) is False:  # The first branch may have made an assumption.
             continue
         inside = op.scratch(taken)
         try:
-            sides.append(_Side(taken, inside, branch(inside)))
+            sides.append(_InferredBranch(taken, inside, branch(inside)))
         except (LimitError, MalformedError):
             raise
         except ShapeError as error:
@@ -153,7 +153,7 @@ def _either(
     return list(map(merger.merge, first.outputs, second.outputs))
 
 
-def _shared_constraints(op: Context, first: _Side, second: _Side) -> set[Truth]:
+def _shared_constraints(op: Context, first: _InferredBranch, second: _InferredBranch) -> set[Truth]:
     """The constraints that hold in both branches, and so can be checked before the choice is known.
 
     For the remaining constraints, this requires that those of at least one branch hold.

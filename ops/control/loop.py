@@ -43,7 +43,7 @@ def loop(
 
     `body(op, index, state)` runs at most `trips` times, and not at all unless `proceed` holds.
     """
-    with _metered(body) as run:
+    with _with_pass_limit(body) as run:
         summary = LoopSummary.of(op, run, list(state), trips, proceed)
         outputs = summary.outputs()
         unrolled = _unroll(op, run, list(state), trips, proceed) if summary.is_lossy else None
@@ -99,7 +99,7 @@ def subgraph_loop(
 
 
 @contextmanager
-def _metered(body: LoopBody) -> Iterator[LoopBody]:
+def _with_pass_limit(body: LoopBody) -> Iterator[LoopBody]:
     """Limit the passes over a body. Nested loops multiply their passes, so they share one limit."""
     enclosing = _enclosing.get()
     if len(enclosing) == MAX_DEPTH:

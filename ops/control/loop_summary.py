@@ -45,7 +45,7 @@ from symshape.ops.values.overflow import counters_stay_small, wrapped
 MAX_UNROLLED = 256  # The most trips that are unrolled if no formula covers them all.
 MAX_WIDENINGS = 12  # After this many passes, the state keeps only its dtypes.
 # The most ways to remove `min` and `max` from an exit condition. Each costs a proof.
-MAX_READINGS = 8
+MAX_LINEAR_FORMS = 8
 _ENDLESS = 2**62  # This many trips would take centuries.
 _INT32_MAX = 2**31 - 1  # Exporters also write this trip count to mean "no limit".
 
@@ -110,9 +110,8 @@ class LoopSummary:
         self._local = self._inside.made
         self._index = new_counter(self._inside, "trip")
         self._state = LoopState(self._inside, state)
-        self._lost: list[
-            Element | None
-        ] = []  # the formulas behind results that have no closed form
+        # The formulas behind results that have no closed form.
+        self._lost: list[Element | None] = []
         self._overflows = False  # if so, no formula of the body holds on every trip
         self._failure = ""  # why the body cannot run, if it cannot
         try:
@@ -171,11 +170,11 @@ class LoopSummary:
             return False
         if self._has_lost_floats:
             return True
-        steered = {variable for variable in self._local if variable.role == "data"}
-        if not steered.isdisjoint(variables_of(self._trip.proceed)):
+        data_dependent = {variable for variable in self._local if variable.role == "data"}
+        if not data_dependent.isdisjoint(variables_of(self._trip.proceed)):
             return False
         lost = [*self._lost, *self._unsolved_exits, *self._state.forgotten]
-        return any(steered.isdisjoint(variables_of(part)) for part in lost)
+        return any(data_dependent.isdisjoint(variables_of(part)) for part in lost)
 
     @property
     def _has_lost_floats(self) -> bool:
@@ -253,7 +252,7 @@ class LoopSummary:
             for p in parts_of([condition])
             if p.op in ("min", "max") and self._index in p.variables
         ]
-        for operands in islice(product(*(clamp.args for clamp in clamps)), MAX_READINGS):
+        for operands in islice(product(*(clamp.args for clamp in clamps)), MAX_LINEAR_FORMS):
             form = substitute(condition, dict(zip(clamps, operands, strict=True)))
             if (
                 not isinstance(form, Cond)
@@ -297,11 +296,16 @@ class LoopSummary:
 
     def _stays_small(self) -> bool:
         """Whether the counters may be taken not to overflow on any trip. Updates check that."""
-        laws: dict[Int, tuple[Dim, Dim]] = {h: (value, 0) for h, value in self._solved.items()}
+        recurrences: dict[Int, tuple[Dim, Dim]] = {
+            h: (value, 0) for h, value in self._solved.items()
+        }
         for hole, update in self._state.updates.items():
-            if hole not in laws and (step := self._on_trip(update - hole, self._index)) is not None:
-                laws[hole] = self._state.starts[hole], step
-        return counters_stay_small(self._op, self._local, self._index, self._count, laws)
+            if (
+                hole not in recurrences
+                and (step := self._on_trip(update - hole, self._index)) is not None
+            ):
+                recurrences[hole] = self._state.starts[hole], step
+        return counters_stay_small(self._op, self._local, self._index, self._count, recurrences)
 
     def _is_linear(self, condition: Cond) -> bool:
         """Whether a comparison is linear in the index."""

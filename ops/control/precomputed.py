@@ -56,7 +56,7 @@ class PrecomputedOp(Op):
 
 
 def is_merged(nodes: Iterable[Node]) -> bool:
-    """Whether some value of a graph stands for those of several paths, or of only some."""
+    """Whether the graph was merged from several paths of a trace that run different nodes."""
     return any(isinstance(node.op, PrecomputedOp) and node.outputs for node in nodes)
 
 

@@ -341,13 +341,13 @@ def _total(op: Context, runs: Sequence[ItemRun], axis: int) -> Dim:
             # A last chunk exists exactly if its size is not 0, so it always adds just its size.
             total += size if length == minimum(size, 1) else length * size
             continue
-        has_law = size is not None and UNFOLLOWED not in variables_of(size)
+        has_formula = size is not None and UNFOLLOWED not in variables_of(size)
         summed = None
-        if size is not None and has_law:
+        if size is not None and has_formula:
             summed = sum_below(op, size, POSITION, length, size >= 0)
         if summed is None:
             lost += [size, length]
-            op.retry_when_known([length] if isinstance(length, Expr) and has_law else ())
+            op.retry_when_known([length] if isinstance(length, Expr) and has_formula else ())
         else:
             total += summed
     return total + _some_size(op, lost) if lost else total

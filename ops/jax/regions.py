@@ -23,7 +23,7 @@ class _Jax(Dialect):
         return dict(op.params)
 
     def is_known(self, op: Op) -> bool:
-        """JAX gives the shapes of any primitive, so only a region rule tells what one does."""
+        """Whether it has a region rule. Having shapes says nothing, as JAX gives those of all."""
         return find_rule(op) is not None
 
 

@@ -76,9 +76,11 @@ def loop_(
 
 
 def _scan_output(op: Context, stacked: Value, caution: Caution) -> Value:
-    """After no trip, onnxruntime gives 0 for each dim of an item that ONNX's inference lacks.
+    """The type of a Loop's stacked output, as onnxruntime gives it.
 
-    Annotating declares the constant dims, so there exactly the symbolic ones become 0.
+    If the loop makes no trip, onnxruntime gives 0 for each dim of an item that ONNX's inference
+    does not know. An annotated model declares the constant dims, so there only the symbolic ones
+    become 0.
     """
     if not isinstance(stacked, TensorType) or not stacked.dims or op.holds(stacked.dims[0] >= 1):
         return stacked

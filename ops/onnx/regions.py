@@ -35,7 +35,7 @@ from symshape.ops.regions.reads import (
     leading,
     transposed,
 )
-from symshape.ops.regions.registry import Arguments, Dialect, regions
+from symshape.ops.regions.registry import Dialect, NodeArguments, regions
 
 standard = partial(regions, prefix="ai.onnx::")
 microsoft = partial(regions, prefix="com.microsoft::")
@@ -47,9 +47,9 @@ class _Onnx(Dialect):
     def rule_name(self, op: Op) -> str:
         return f"{op.domain}::{op.name}" if isinstance(op, OnnxOp) else ""
 
-    def arguments(self, op: Op, inputs: Sequence[Value]) -> Arguments:
+    def arguments(self, op: Op, inputs: Sequence[Value]) -> NodeArguments:
         assert isinstance(op, OnnxOp)
-        return Arguments(inputs, {**op.attrs, "opset": op.opset, "outputs": op.outputs})
+        return NodeArguments(inputs, {**op.attrs, "opset": op.opset, "outputs": op.outputs})
 
     def is_known(self, op: Op) -> bool:
         return isinstance(op, FunctionOp) or super().is_known(op)
@@ -351,7 +351,7 @@ def _standard_attention(
 
 
 def _item_mask(op: RegionContext, mask: Input) -> Input:
-    """A mask that has a row for each item. One that packs several lengths into a vector has not."""
+    """The mask, if it has a row for each item. One that packs several lengths gives None."""
     return mask if mask is not None and mask.shape[:1] == op.shape[:1] else None
 
 

@@ -218,7 +218,7 @@ def channel_norm(
 
 
 def grouped(axis: int, outputs: Dim, inputs: Dim) -> AxisRead:
-    """Each group of so many `outputs` reads the matching group of so many `inputs`."""
+    """Each run of `outputs` positions reads the matching run of `inputs` positions."""
     return axis if outputs == inputs == 1 else Span(axis, divisor=outputs, block=inputs)
 
 

@@ -13,7 +13,7 @@ from symshape.pickling import stored_as
 # of the span is inside. With "skip", all of it may be outside. The others are modes of `numpy.pad`.
 Edge: TypeAlias = Literal["clip", "skip", "edge", "reflect", "symmetric", "wrap"]
 
-_FIRST_PROBE_SIZE = 1009  # unlike any size that a rule adds to a shape by itself
+_FIRST_PROBE_SIZE = 1009  # differs from any size that a rule adds to a shape by itself
 
 
 @stored_as("region span")
@@ -39,7 +39,7 @@ class Span(NamedTuple):
 
     @property
     def formulas(self) -> tuple[Dim, ...]:
-        """Its numbers, which together say where it lies."""
+        """The formulas that define it."""
         numbers = self.first, self.last, self.step, self.divisor, self.block
         return tuple([number for number in numbers if number is not None])
 

@@ -20,6 +20,7 @@ from symshape.engine.ir import (
     signature_of,
 )
 from symshape.engine.ir.context import BodyRun
+from symshape.engine.ir.registry import expand_names
 from symshape.engine.ir.rule_op import RuleOp, leaves_of
 from symshape.engine.ir.types import part_of
 from symshape.ops.regions.reads import Answer, RegionContext
@@ -53,15 +54,13 @@ def regions(names: str, prefix: str = "") -> Callable[[_Rule], _Rule]:
     """Register a built-in rule for these operators. `#` stands for each of 1, 2 and 3."""
 
     def register(function: _Rule) -> _Rule:
-        for name in names.split():
-            for digit in "123" if "#" in name else "1":
-                _BUILT_IN[prefix + name.replace("#", digit)] = function
+        _BUILT_IN.update((prefix + name, function) for name in expand_names(names))
         return function
 
     return register
 
 
-class Arguments(NamedTuple):
+class NodeArguments(NamedTuple):
     """The arguments of a node. One may be listed both by position and by name."""
 
     positional: Sequence[object]
@@ -85,8 +84,8 @@ class Dialect:
         """The name under which its region rule is registered."""
         return op.name
 
-    def arguments(self, op: Op, inputs: Sequence[Value]) -> Arguments:
-        return Arguments(inputs, op.attrs)
+    def arguments(self, op: Op, inputs: Sequence[Value]) -> NodeArguments:
+        return NodeArguments(inputs, op.attrs)
 
     def scalars(self, op: Op, inputs: Sequence[Value]) -> object:
         """The arguments, nested in any way, that may be formulas without being inputs."""
@@ -135,13 +134,13 @@ class _RuleCalls(Dialect):
             _load("symshape.ops.numpy.regions")
         return op.rule.name
 
-    def arguments(self, op: Op, inputs: Sequence[Value]) -> Arguments:
+    def arguments(self, op: Op, inputs: Sequence[Value]) -> NodeArguments:
         assert isinstance(op, RuleOp)
         args, kwargs = fill_slots((op.args, op.kwargs), inputs)
         if not kwargs:
-            return Arguments(args, {})
+            return NodeArguments(args, {})
         bound = inspect.signature(op.rule.function).bind(None, *args, **kwargs)
-        return Arguments(bound.args[1:], bound.kwargs)
+        return NodeArguments(bound.args[1:], bound.kwargs)
 
     def scalars(self, op: Op, inputs: Sequence[Value]) -> object:
         assert isinstance(op, RuleOp)

@@ -30,8 +30,9 @@ from symshape.ops.window import Window
 class SamePadding(NamedTuple):
     """Where SAME padding puts the windows. With `pads_after`, an odd pad goes to the end.
 
-    A stride above the kernel can leave elements over. The first window then still starts at 0, but
-    some runtimes skip half of what is left over beyond `unskipped` elements. Both places count.
+    A stride larger than the kernel can leave some input elements unused. The specification then
+    starts the first window at 0. Some runtimes start later, by half of the unused elements beyond
+    the first `unskipped`. A region covers both placements.
     """
 
     pads_after: bool = True

@@ -30,7 +30,7 @@ from symshape.ops.values.rounding import (
     with_sign_of,
 )
 
-_WIDEST_INTEGER = 2.0**64  # No element of an integer tensor is larger.
+_WIDEST_INTEGER = 2.0**64  # No element of an integer tensor exceeds this.
 _MAX_INSPECTED = 200  # A formula with more parts is not analysed, and may have any value.
 
 

@@ -44,7 +44,7 @@ _MAX_ORDINARY_POWER = 4  # A formula with a higher power of one size is not shap
 _MAX_MONOMIALS = 8  # With more, it is cheaper to check the whole formula.
 
 
-class _Growth(NamedTuple):
+class _MagnitudeBound(NamedTuple):
     """A bound on a formula's magnitude: `weight` times that of its largest monomial, or times 1.
 
     `monomials` is None if there are too many.
@@ -55,53 +55,55 @@ class _Growth(NamedTuple):
     power: int  # the highest exponent of any part
 
 
-def _growth(value: Dim, known: dict[Dim, _Growth]) -> _Growth:
+def _magnitude_bound(value: Dim, known: dict[Dim, _MagnitudeBound]) -> _MagnitudeBound:
     """A bound on a formula's magnitude. `known` caches it, since formulas share their parts."""
     found = known.get(value)
     if found is not None:
         return found
     if not isinstance(value, Int):
-        found = _Growth(abs(value), frozenset({1}), 0)
+        found = _MagnitudeBound(abs(value), frozenset({1}), 0)
     elif isinstance(value, Sum):
         terms = [_growth_of_product(atoms, known) for atoms, _ in value.terms]
         weights = [abs(c) * term.weight for (_, c), term in zip(value.terms, terms, strict=True)]
         found = _any_of(terms, sum(weights))
     elif value.op == "floordiv":
-        (weight, monomials, power), divisor = _growth(value.dims[0], known), value.dims[1]
+        (weight, monomials, power), divisor = _magnitude_bound(value.dims[0], known), value.dims[1]
         shrunk = -(-weight // abs(divisor)) if isinstance(divisor, int) else 0
-        found = _Growth(shrunk or weight, monomials, power)
+        found = _MagnitudeBound(shrunk or weight, monomials, power)
     elif value.op in ("min", "max", "broadcast", "select"):
         operands = value.choice[1:] if value.op == "select" else value.dims
-        choices = [_growth(operand, known) for operand in operands]
+        choices = [_magnitude_bound(operand, known) for operand in operands]
         found = _any_of(choices, max(choice.weight for choice in choices))
     else:
-        found = _Growth(1, frozenset({value}), 1)
+        found = _MagnitudeBound(1, frozenset({value}), 1)
     known[value] = found
     return found
 
 
-def _growth_of_product(atoms: tuple[Int, ...], known: dict[Dim, _Growth]) -> _Growth:
+def _growth_of_product(
+    atoms: tuple[Int, ...], known: dict[Dim, _MagnitudeBound]
+) -> _MagnitudeBound:
     if len(atoms) < 2:
-        return _growth(atoms[0] if atoms else 1, known)
-    weights, choices, powers = zip(*[_growth(atom, known) for atom in atoms], strict=True)
+        return _magnitude_bound(atoms[0] if atoms else 1, known)
+    weights, choices, powers = zip(*[_magnitude_bound(atom, known) for atom in atoms], strict=True)
     totals = dict.fromkeys(atoms, 0)
     for atom, own in zip(atoms, powers, strict=True):
         totals[atom] += own
     power = max(totals.values())
     if None in choices or product_of(map(len, choices)) > _MAX_MONOMIALS:
-        return _Growth(product_of(weights), None, power)
-    return _Growth(product_of(weights), frozenset(map(prod, product(*choices))), power)
+        return _MagnitudeBound(product_of(weights), None, power)
+    return _MagnitudeBound(product_of(weights), frozenset(map(prod, product(*choices))), power)
 
 
-def _any_of(parts: list[_Growth], weight: int) -> _Growth:
+def _any_of(parts: list[_MagnitudeBound], weight: int) -> _MagnitudeBound:
     _, choices, powers = zip(*parts, strict=True)
     monomials = None if None in choices else frozenset.union(*choices)
     is_few = monomials is not None and len(monomials) <= _MAX_MONOMIALS
-    return _Growth(weight, monomials if is_few else None, max(powers))
+    return _MagnitudeBound(weight, monomials if is_few else None, max(powers))
 
 
-def _growth_in(op: Context, value: Int) -> _Growth:
-    return _growth(value, op.cached(_Growth, dict))
+def _growth_in(op: Context, value: Int) -> _MagnitudeBound:
+    return _magnitude_bound(value, op.cached(_MagnitudeBound, dict))
 
 
 def check_at_update(op: Context, value: Int | Real, bound: int) -> None:
@@ -112,7 +114,7 @@ def check_at_update(op: Context, value: Int | Real, bound: int) -> None:
     Tracking(op).note_magnitude(value, bound)
 
 
-def _has_small_numbers(growth: _Growth, bound: int) -> bool:
+def _has_small_numbers(growth: _MagnitudeBound, bound: int) -> bool:
     """Whether the constants use at most half the bits of `bound`, and the powers are low."""
     return growth.weight**2 <= bound and growth.power <= _MAX_ORDINARY_POWER
 
@@ -255,7 +257,10 @@ def needs_unchecked_limit(
 
 
 def list_limits_behind(op: Context, size: Dim, ends: Sequence[Element], dtype: DType) -> None:
-    """Assume that a range's ends do not wrap, if an unbounded unknown cancelled from its size."""
+    """Assume that a Range's ends do not wrap around, if its size hides an unknown element.
+
+    The size of `Range(v, v + n)` is `n`, which holds only if `v + n` does not overflow.
+    """
     tracking = Tracking(op)
     lost = unknowns_in(ends) - variables_of(size) - tracking.ceilings.keys()
     for end in ends if lost and not any(map(tracking.is_local, lost)) else ():
@@ -286,16 +291,16 @@ def counters_stay_small(
     local: Set[Variable],
     index: Int,
     count: Dim,
-    laws: Mapping[Int, tuple[Dim, Dim]],
+    recurrences: Mapping[Int, tuple[Dim, Dim]],
 ) -> bool:
     """Have updates check the bounds recorded in a loop's body. False if one is broken already.
 
-    `laws` gives `(base, step)` for each counter that has a formula: on trip `index`, the counter is
-    `base` plus at most `count` steps. A bound that involves any other `local` variable is skipped,
-    since results that depend on such a variable have no formula.
+    `recurrences` gives `(base, step)` for each counter that has a formula: on trip `index`, the
+    counter is `base` plus at most `count` steps. A bound that involves any other `local` variable
+    is skipped, since results that depend on such a variable have no formula.
     """
     largest: dict[Int, Dim] = {index: count}
-    for counter, (base, step) in laws.items():
+    for counter, (base, step) in recurrences.items():
         largest[counter] = _largest(op, base, largest) + count * _largest(op, step, largest)
     for formula, bound in list(Tracking(op).magnitudes.items()):
         own = variables_of(formula) & local

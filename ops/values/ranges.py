@@ -29,7 +29,9 @@ from symshape.engine.ir.types import Element, TensorType, ValueRange, are_ints, 
 ValueRanges: TypeAlias = tuple[ValueRange, ...] | None
 
 _MAX_COLUMNS = 8  # Coordinates have one column for each axis, and ranks are rarely higher.
-_MAX_RIVALS = 4  # The most formulas in a `min` or `max` for one end. More would slow the prover.
+_MAX_CANDIDATES = (
+    4  # The most formulas in a `min` or `max` for one end. More would slow the prover.
+)
 
 
 def _long_axes(shape: Sequence[Dim]) -> list[int]:
@@ -54,7 +56,7 @@ def ranges_of(tensor: TensorType) -> ValueRanges:
         steps = {b - a for a, b in pairwise(values)}
         step = steps.pop() if len(axes) == 1 and len(steps) == 1 else None
         return (ValueRange(min(values), max(values), axes, step),)
-    if len({split_constant(value)[0] for value in distinct}) > _MAX_RIVALS:
+    if len({split_constant(value)[0] for value in distinct}) > _MAX_CANDIDATES:
         return None
     return (ValueRange(minimum(*distinct), maximum(*distinct), axes),)
 
@@ -181,7 +183,7 @@ def joined(tensors: Sequence[TensorType], axis: int) -> ValueRanges:
         return None
     if are_columns:
         return tuple(extremes._replace(axes=extremes.axes - {-1}) for extremes in ranges)
-    if len(set(ranges)) > _MAX_RIVALS:
+    if len(set(ranges)) > _MAX_CANDIDATES:
         return None
     (low, high, *_), length = ranges[0], tensors[0].shape[axis]
     for tensor, part in zip(tensors[1:], ranges[1:], strict=True):

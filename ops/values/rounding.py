@@ -66,8 +66,8 @@ class _Fractions:
         """Record that a numerator's magnitude must be at most `limit`."""
         self._limits[numerator] = min(limit, self._limits.get(numerator, limit))
 
-    def granted(self) -> bool:
-        """Try to assume all the recorded limits."""
+    def assume_limits(self) -> bool:
+        """Try to assume all the recorded limits. Returns whether that was possible."""
         tightest_first = sorted(self._limits.items(), key=lambda item: item[1])
         return all(assume_exact(self.op, n, limit) for n, limit in tightest_first)
 
@@ -211,7 +211,7 @@ def rounded_exactly(op: Context, rounding: str, value: Real) -> Dim | None:
             dividend, divisor = reading(fractions, rounding, value)
         except _Inexact:
             continue
-        if (op.holds(divisor < 0) or op.assume(divisor > 0)) and fractions.granted():
+        if (op.holds(divisor < 0) or op.assume(divisor > 0)) and fractions.assume_limits():
             return op.simplify(_DIVISIONS.get(rounding, floordiv)(dividend, divisor))
         break
     return None
@@ -247,7 +247,7 @@ def _as_quotient(fractions: _Fractions, rounding: str, value: Real) -> tuple[Dim
 
 
 def _as_near_integer(fractions: _Fractions, rounding: str, value: Real) -> tuple[Dim, Dim]:
-    """A product that misses an integer slightly, on the side from which it rounds back to it."""
+    """The integer to which a slightly inexact product rounds, if its error has the right sign."""
     inner, limit = _unrounded(value)
     trip = fractions.round_trip(inner) if inner.op in ("fmul", "fdiv") else None
     if trip is None or abs(trip[1]) > Fraction(1, limit):
@@ -276,7 +276,7 @@ def is_exact_in(op: Context, value: Real, limit: int) -> bool:
     fractions.fits(_odd_part(numerator), limit)
     # Such a type has few exponents too, which this stays well inside.
     fractions.fits(numerator, 16 * limit * denominator)
-    return denominator <= limit and fractions.granted()
+    return denominator <= limit and fractions.assume_limits()
 
 
 def compare_reals(op: Context, comparison: str, left: Scalar, right: Scalar) -> Truth:
@@ -284,7 +284,7 @@ def compare_reals(op: Context, comparison: str, left: Scalar, right: Scalar) -> 
     fractions = _Fractions(op)
     try:
         a, b, _ = fractions.read_both(left, right)
-        operands = (a, b) if fractions.granted() else (left, right)
+        operands = (a, b) if fractions.assume_limits() else (left, right)
     except _Inexact:
         operands = (left, right)
     return as_truth(OPERATORS[comparison](*operands))

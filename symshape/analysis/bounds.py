@@ -42,12 +42,12 @@ class UpperBounds:
         self._choices: list[Cond] = []  # disjunctions on open variables, which a branch may decide
         self._found: dict[Int, Dim | None] = {}
         self._pending: set[Int] = set()
-        # These facts are only those that a request is checked for, so none is about the data.
+        # These hold only facts that each request is checked for, so none is about the data.
         self.facts = facts_of(specialization.ranges)
         # The facts that hold even where a data-dependent branch, entered by `given`, does not run.
         self._certain = self.facts
         for check in specialization.ordered_checks:
-            # That a size fits a float or an int64 says nothing about how large the data make it.
+            # A limit says that a size fits a dtype, which is no bound on what the data can give.
             if check.kind != "limit" or self._is_known(check.condition):
                 self._learn(check.condition)
 
@@ -149,7 +149,7 @@ class UpperBounds:
         return select(value.conds[0], *bounds) if decided else maximum(*bounds)
 
     def _of_arms(self, condition: Cond, then: Dim, otherwise: Dim) -> list[Dim | None]:
-        """A size that was made in a branch has its bound only where that is taken."""
+        """The bound of a size that a branch made, which holds only where that branch is taken."""
         bounds = [self._upper(then), self._upper(otherwise)]
         for index, (taken, arm) in enumerate([(condition, then), (negate(condition), otherwise)]):
             if bounds[index] is None and self.facts.prove(self.known_part(taken)) is not False:

@@ -83,14 +83,14 @@ class _Description:
     def __init__(self, graph: Graph, outputs: Sequence[str], whole: bool) -> None:
         self._graph, self._outputs, self._whole = graph, outputs, whole
         self._encoder = _TextEncoder()
-        self._wiring = _Wiring(graph.nodes, graph.producer)
+        self._wiring = _CanonicalOrder(graph.nodes, graph.producer)
         self._wiring.visit(outputs)
         if whole:
             self._wiring.visit(self._unread())
         self._wiring.visit(self._facts_on_contents())
 
     def _unread(self) -> list[str]:
-        """The unused results, which still have shapes and constraints. Queries add none."""
+        """The results that nothing reads. They count, since they have shapes and constraints."""
         graph = self._graph
         nodes = [
             node
@@ -216,7 +216,7 @@ def _fields(record: object) -> dict[str, object] | None:
     )
 
 
-class _Wiring:
+class _CanonicalOrder:
     """The nodes that compute some values, in a topological order that depends only on the edges."""
 
     def __init__(self, nodes: Sequence[Node], producer: Callable[[str], int | None]) -> None:
@@ -352,7 +352,7 @@ class _TextEncoder:
 
     def _body(self, body: Subgraph) -> object:
         producers = {name: i for i, node in enumerate(body.nodes) for name in node.outputs}
-        wiring = _Wiring(body.nodes, producers.get)
+        wiring = _CanonicalOrder(body.nodes, producers.get)
         wiring.visit([*body.outputs, *producers])
         given = {name: i for i, name in enumerate([*body.inputs, *body.captured])}
         constants: dict[str, int] = {}

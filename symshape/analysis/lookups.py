@@ -214,7 +214,7 @@ class _Analysis:
         if any(isinstance(end, int) and abs(end) >= _UNBOUNDED for end in (least, most)):
             self.overruns.append(Overrun(label, lookup.size, True))
         elif sources and used <= as_masks.keys() and verdict is None:
-            # The indices are the caller's own, whatever the sizes.
+            # The indices are an input's own elements, at all sizes.
             for name, (lowest, highest) in sources.items():
                 shift = high - highest
                 if name in self.graph.inputs and isinstance(shift, int) and low == lowest + shift:

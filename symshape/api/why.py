@@ -100,7 +100,7 @@ class _Occurrence(NamedTuple):
 
 
 @frozen
-class _Origin:
+class _FirstMaker:
     """The node that first makes a formula from its `sources`. `index` is -1 for an input."""
 
     place: _Occurrence
@@ -220,9 +220,9 @@ class _Walk:
             {self._canonical(c.formula): self._first_occurrence(c) for c in related}.values()
         )
 
-    def _trace(self, starts: list[_Occurrence]) -> dict[Value, _Origin]:
+    def _trace(self, starts: list[_Occurrence]) -> dict[Value, _FirstMaker]:
         """Find where each formula is first made, walking from the latest node to the earliest."""
-        found: dict[Value, _Origin] = {}
+        found: dict[Value, _FirstMaker] = {}
         queue: list[tuple[int, int, _Occurrence]] = []
         seen: set[_Occurrence] = set()
 
@@ -237,18 +237,20 @@ class _Walk:
         while queue:
             order, _, place = heapq.heappop(queue)
             sources = self._sources(place, -order) if order <= 0 else []
-            found[place.formula] = _Origin(place, -order, sources)  # The earliest maker stays.
+            found[place.formula] = _FirstMaker(place, -order, sources)  # The earliest maker stays.
             push(sources)
         return found
 
-    def _ordered(self, found: dict[Value, _Origin], starts: list[_Occurrence]) -> list[_Origin]:
+    def _ordered(
+        self, found: dict[Value, _FirstMaker], starts: list[_Occurrence]
+    ) -> list[_FirstMaker]:
         needed = reachable(
             [self._canonical(start.formula) for start in starts],
             lambda formula: [source.formula for source in found[formula].sources],
         )
         return [found[f] for f in sorted(needed, key=lambda f: (found[f].index, _described(f)))]
 
-    def _links(self, origins: list[_Origin], show: Callable[[Scalar], str]) -> list[Link]:
+    def _links(self, origins: list[_FirstMaker], show: Callable[[Scalar], str]) -> list[Link]:
         positions = {origin.place.formula: position for position, origin in enumerate(origins)}
         links = []
         for origin in origins:
@@ -263,7 +265,7 @@ class _Walk:
             links.append(link)
         return links
 
-    def _maker(self, origin: _Origin) -> Operation | None:
+    def _maker(self, origin: _FirstMaker) -> Operation | None:
         """The operation of the main graph that makes a formula, itself or in a subgraph."""
         if self.graph.opened is not None and origin.index >= self.graph.outer_count:
             return self._workspace.operation_at(self.graph.opened)
@@ -275,7 +277,7 @@ class _Walk:
         node, _ = self.graph.nodes[index]
         return f", by its {node.op.name} {node.title!r}"
 
-    def _detail(self, origin: _Origin, show: Callable[[Scalar], str]) -> str:
+    def _detail(self, origin: _FirstMaker, show: Callable[[Scalar], str]) -> str:
         place, sources = origin.place, [source.formula for source in origin.sources]
         if origin.index < 0:
             if place.name in self.graph.constants:

@@ -82,8 +82,8 @@ def run_command(parse: Callable[[], argparse.Namespace]) -> int:
 
 def _run(args: argparse.Namespace) -> int:
     from symshape.cli.model import is_torch
-    from symshape.frontends.onnx.storage import blaming_damage
+    from symshape.frontends.onnx.storage import reporting_bad_names
 
     is_onnx = args.model is not None and not is_torch(args.model)
-    with blaming_damage(args.model) if is_onnx else nullcontext():
+    with reporting_bad_names(args.model) if is_onnx else nullcontext():
         return args.run(args) or 0

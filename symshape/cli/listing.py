@@ -11,7 +11,6 @@ from typing import TypeAlias
 from attrs import frozen
 
 from symshape.algebra import Dim, ShapeError, Truth, Var, Variable, substitute, text
-from symshape.algebra.constraints.minimize import guarded
 from symshape.algebra.interop.parsing import FUNCTIONS
 from symshape.analysis.access import condition_of
 from symshape.api.builder import GraphBuilder
@@ -86,9 +85,7 @@ def condition_table(
         condition = condition_of(constraint)
         if legend.formula(condition) == text(condition):
             return str(constraint)
-        premise, rest = guarded(condition, branches)
-        demand = legend.formula(rest)
-        return demand if premise is True else f"if {legend.formula(premise)}: {demand}"
+        return legend.condition(condition, branches)
 
     if conditions:
         table(

@@ -52,7 +52,7 @@ def affine_map(
     results = []
     for value in values:
         for part in _operands(value, combine, holds) if combine and is_dim(value) else [value]:
-            writer = _Writer(renamed, variables[: len(dims)], division_signs(part, holds))
+            writer = _AffineWriter(renamed, variables[: len(dims)], division_signs(part, holds))
             try:
                 results.append(writer.expression(tree_of(part)))
             except ShapeError as error:
@@ -94,7 +94,7 @@ def _operands(value: Dim, op: Combination, holds: Prover) -> list[Dim]:
 
 
 @frozen
-class _Writer:
+class _AffineWriter:
     """Writes one result, and refuses what MLIR's parser would."""
 
     _names: Mapping[str, str]

@@ -61,7 +61,7 @@ class Function(NamedTuple):
 
 
 class Input(NamedTuple):
-    """Of the inputs with the same declared shape, only the first is read.
+    """An input tensor. Of those with the same declared shape, only the first gives dims.
 
     That one is their `leader`, and the others are only compared with it.
     """

@@ -1,6 +1,6 @@
 """`Formula`: the public tree form of a formula, as plain data with documented operators.
 
-The algebra's own nodes are in a normal form that suits the prover and may change.
+The algebra's own nodes stay private, since their normal form suits the prover and may change.
 """
 
 from __future__ import annotations

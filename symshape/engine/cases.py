@@ -90,7 +90,7 @@ class Case:
         return values
 
 
-class _CaseSplit(NamedTuple):
+class _Partition(NamedTuple):
     """How one revision of a graph splits into cases."""
 
     revision: int
@@ -106,11 +106,11 @@ class Cases:
 
     def __init__(self, derived: DerivedValues) -> None:
         self.graph, self.derived = derived.graph, derived
-        self._last_split: _CaseSplit | None = None
+        self._last_split: _Partition | None = None
         self._specializer = Specializer(self.graph, self._edge_case)
 
     @property
-    def _split(self) -> _CaseSplit:
+    def _split(self) -> _Partition:
         graph, split = self.graph, self._last_split
         revision, facts = graph.constraints_revision, graph.scope.facts
         if split is None or split.revision != revision or split.facts is not facts:
@@ -120,7 +120,7 @@ class Cases:
             without_limits = facts if len(cases) == len(assumed) else None
             usual = Case(self.derived, graph, stated, facts=without_limits, is_usual=True)
             unassumed = Case(self.derived, graph, [*takewhile(lambda r: r.kind != "case", stated)])
-            split = self._last_split = _CaseSplit(revision, facts, assumed, cases, usual, unassumed)
+            split = self._last_split = _Partition(revision, facts, assumed, cases, usual, unassumed)
         return split
 
     @property

@@ -30,9 +30,9 @@ def from_onnx(
     into, with its own rules and declared dims.
     """
     from symshape.frontends.onnx.building import build
-    from symshape.frontends.onnx.storage import blaming_damage, load
+    from symshape.frontends.onnx.storage import load, reporting_bad_names
 
-    with blaming_damage(source := load(model)):
+    with reporting_bad_names(source := load(model)):
         return build(source, inputs, assume, engine)
 
 
@@ -49,9 +49,9 @@ def annotate_onnx(
     """
     from symshape.frontends.onnx.annotating import annotate
     from symshape.frontends.onnx.building import build
-    from symshape.frontends.onnx.storage import blaming_damage, load
+    from symshape.frontends.onnx.storage import load, reporting_bad_names
 
-    with blaming_damage(source := load(model)):
+    with reporting_bad_names(source := load(model)):
         built = build(source, inputs, assume, engine)
         annotated = source.model if source.path else copy.deepcopy(source.model)
         annotate(annotated, built)

@@ -41,12 +41,12 @@ def simplify_onnx(
     External weights stay where they are, so save the result in the folder of the original. Those
     that a rewrite changes are held in the result.
     """
-    from symshape.frontends.onnx.storage import blaming_damage, load
+    from symshape.frontends.onnx.storage import load, reporting_bad_names
     from symshape.rewriting.simplifying import simplify
 
     # These may be iterators, and the model may be simplified twice.
     assume, keep, start = ([*x] if isinstance(x, Iterator) else x for x in (assume, keep, start))
-    with blaming_damage(source := load(model)):
+    with reporting_bad_names(source := load(model)):
         run = functools.partial(simplify, source, inputs, assume, free_batch, unchecked)
         result = run(fuse=fuse, keep=keep, start=start)
         if not result.fits_one_file:

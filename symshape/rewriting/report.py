@@ -161,7 +161,7 @@ class _Reasons:
 
 
 def hint(result: Simplified) -> Hint | None:
-    """Find facts that exclude only extreme sizes and that save nodes, by simplifying with them."""
+    """Find facts that exclude only rare sizes and that save nodes, by simplifying with them."""
     facts = _extremes(result)
     saved = _saved(result, facts, result.options) if facts else 0
     if not saved:

@@ -89,7 +89,7 @@ def _nodes(old: SimpleNamespace) -> list[Node]:
 
 
 def _rebuilt(old: SimpleNamespace, values: Mapping[str, Value], needs: list[_Old]) -> Graph:
-    """Build an old graph again. The rules tell anew which of its assumptions are limits."""
+    """Build an old graph again. That also finds which of its assumptions are limits."""
     definition = GraphDef(
         variables=old.variables, ranges=old.ranges, made=old.made, inputs=old.inputs,
         constants=old.constants, nodes=_nodes(old), outputs=old.outputs,

@@ -100,9 +100,9 @@ class ScalarSymbol(HasFormula[Data]):
         )
         return equal
 
-    def __ne__(self, other: object) -> BoolSymbol:  # type: ignore[override]
-        equal = self.__eq__(other)
-        return equal if equal is NotImplemented else ~equal
+    if TYPE_CHECKING:
+
+        def __ne__(self, other: object) -> BoolSymbol: ...  # type: ignore[override]
 
     def _scalar(self) -> Scalar:
         (formula,) = self._formulas()

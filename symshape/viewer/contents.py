@@ -20,7 +20,6 @@ from symshape.algebra import (
     conjuncts,
     variables_of,
 )
-from symshape.algebra.constraints.minimize import guarded
 from symshape.algebra.expressions.scalars import as_truth
 from symshape.analysis.access import branches_of, raw_formula, workspace_of
 from symshape.analysis.bounds import UpperBounds
@@ -266,9 +265,7 @@ class Contents:
         legend = Legend(self._shapes, printed, self._root.variables)
 
         def condition_text(condition: Scalar) -> str:
-            premise, rest = guarded(as_truth(condition), branches)
-            demand = legend.formula(rest)
-            return demand if premise is True else f"if {legend.formula(premise)}: {demand}"
+            return legend.condition(as_truth(condition), branches)
 
         def described(formulas: _Formulas, text_of: Callable[[Scalar], str]) -> list[Fields]:
             return [

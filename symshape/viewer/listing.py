@@ -27,10 +27,11 @@ class ShapeCase(NamedTuple):
 
 
 class ShownType(NamedTuple):
-    """What the page shows of a value. A tensor does not exist where none of its `sides` holds.
+    """What the page shows of a value.
 
-    Any other value has no sides. `elements` are the sizes that a value holds. Unless one of them is
-    a formula they are left out, so that the page holds no weights.
+    A tensor has a shape for each of its `sides`, and exists only where one of their conditions
+    holds. A value that is no tensor has no sides. `elements` are the sizes that a value holds. They
+    are left out unless one is a formula, so that the page holds no weights.
     """
 
     dtype: str

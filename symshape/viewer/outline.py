@@ -32,7 +32,7 @@ class Group(TypedDict):
 
 
 def outline(listing: Listing, outputs: Iterable[str], scopes: Mapping[str, str]) -> list[Group]:
-    """The sections of the table. `scopes` has the module of each node whose names do not tell."""
+    """The sections of the table. `scopes` has the module of each node whose name has none."""
     tensors = [(i, entry) for i, entry in enumerate(listing.entries) if entry.type.sides]
     root: _Scope = {}
     for position, entry in tensors:
@@ -90,7 +90,7 @@ class _Grouper:
         return tidied
 
     def _group(self, name: str, scope: _Scope, outer: str) -> Group:
-        """A numbered scope is named with the one around it, and so is an only child."""
+        """A group for a scope. A numbered scope, or an only child, takes its parent's name too."""
         if name.isdecimal() and outer:
             name = f"{outer.rpartition('.')[2]}.{name}"
         while len(scope) == 1 and isinstance(only := next(iter(scope)), str):

@@ -21,7 +21,7 @@ def session_bytes(path, engine, dims, values=None, **options):
     return int(subprocess.check_output([sys.executable, "-P", __file__, job]))
 
 
-def _resident(field):
+def resident_bytes(field):
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
@@ -30,12 +30,12 @@ def _serve(path, feeds, settings):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     for name, value in settings.items():
         setattr(options, name, value)
-    before = _resident("VmRSS")
+    before = resident_bytes("VmRSS")
     session = onnxruntime.InferenceSession(path, options)
     arrays = {name: np.full(*feed) for name, feed in feeds.items()}
     for _ in range(3):
         session.run(None, arrays)
-    return _resident("VmHWM") - before
+    return resident_bytes("VmHWM") - before
 
 
 if __name__ == "__main__":

@@ -268,7 +268,7 @@ def test_the_command_checks_a_cut(flags, tmp_path, capsys):
 def test_the_check_finds_a_wrong_slice(tmp_path, capsys, monkeypatch):
     from symshape.rewriting.cutting import pushing
 
-    monkeypatch.setattr(pushing, "_range_of", lambda item: pushing._Range(0, 1))
+    monkeypatch.setattr(pushing, "_range_of", lambda item: pushing._IndexItem(0, 1))
     onnx.save(decoder(), path := tmp_path / "model.onnx")
     assert main(["simplify", str(path), "--check", "--keep", "y[-1:]"])
     assert "differs" in capsys.readouterr().err

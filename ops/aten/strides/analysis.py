@@ -75,7 +75,7 @@ class StrideAnalysis:
         self._origins: dict[str, Origin | None] = {}
         self._contiguities: dict[Hashable, bool | None] = {}
         self._plain: dict[str, bool] = {}
-        self._roots: dict[frozenset[Truth], Case | None] = {}
+        self._roots: dict[frozenset[Truth], SizeCase | None] = {}
         self._version, self._renewals = graph.facts.version, 0
         self.typical = TypicalCase(self)
 
@@ -120,13 +120,13 @@ class StrideAnalysis:
         self._plain.update(dict.fromkeys(chain, verdict))
         return verdict
 
-    def condition(self, question: Callable[[Case], Truth], filled: Dims = ()) -> Truth:
+    def condition(self, question: Callable[[SizeCase], Truth], filled: Dims = ()) -> Truth:
         """The condition under which the answer is true, given that no size in `filled` is 0.
 
         Raises Unknown if the question needs strides that are not known, or too much work.
         """
 
-        def answer(case: Case) -> Truth:
+        def answer(case: SizeCase) -> Truth:
             found = question(case)
             verdict = case.facts.prove(found)
             return case.facts.simplify(found) if verdict is None else verdict
@@ -134,12 +134,12 @@ class StrideAnalysis:
         root = self._root(filled)
         return True if root is None else _joined(root, answer, _choose)
 
-    def amount(self, question: Callable[[Case], Dim], filled: Dims = ()) -> Dim:
+    def amount(self, question: Callable[[SizeCase], Dim], filled: Dims = ()) -> Dim:
         """As `condition`, for a question whose answer is a number."""
         root = self._root(filled)
         return 0 if root is None else _joined(root, question, select)
 
-    def _root(self, filled: Dims) -> Case | None:
+    def _root(self, filled: Dims) -> SizeCase | None:
         facts = self.graph.facts
         if facts.version != self._version:
             self._roots, self._version = {}, facts.version
@@ -150,15 +150,17 @@ class StrideAnalysis:
             del self._roots[conditions]
         if conditions not in self._roots:
             narrowed = facts.rationed(_PROOF_STEPS).given_all(sorted(conditions, key=str))
-            self._roots[conditions] = None if narrowed is None else Case(self, narrowed)
+            self._roots[conditions] = None if narrowed is None else SizeCase(self, narrowed)
         return self._roots[conditions]
 
 
-def _joined(root: Case, question: Callable[[Case], T], join: Callable[[Cond, T, T], T]) -> T:
+def _joined(
+    root: SizeCase, question: Callable[[SizeCase], T], join: Callable[[Cond, T, T], T]
+) -> T:
     """Ask in a case, or else in each of its two halves."""
     remaining = iter(range(MAX_CASES - 1))
 
-    def answer(case: Case) -> T:
+    def answer(case: SizeCase) -> T:
         try:
             return question(case)
         except _Split as split:
@@ -187,14 +189,16 @@ def _factors(size: Dim) -> Iterable[Dim]:
     return terms[0][0] if is_product and terms[0][1] > 0 else [size]
 
 
-class Case:
+class SizeCase:
     """The sizes that meet some facts, and the layouts that tensors have at all of them."""
 
-    def __init__(self, analysis: StrideAnalysis, facts: Facts, parent: Case | None = None) -> None:
+    def __init__(
+        self, analysis: StrideAnalysis, facts: Facts, parent: SizeCase | None = None
+    ) -> None:
         self.analysis, self.facts, self._parent = analysis, facts, parent
         self._layouts: dict[str, Layout] = {}
         self._answers: dict[Hashable, object] = {}  # by function, op and inputs, for equal layers
-        self._narrower: dict[Truth, Case] = {}
+        self._narrower: dict[Truth, SizeCase] = {}
 
     def holds(self, condition: Truth) -> bool:
         if not isinstance(condition, Cond):
@@ -213,9 +217,9 @@ class Case:
     def simplify(self, formula: Dim) -> Dim:
         return self.facts.simplify(formula)
 
-    def given(self, condition: Truth) -> Case:
+    def given(self, condition: Truth) -> SizeCase:
         if condition not in self._narrower:
-            self._narrower[condition] = Case(self.analysis, self.facts.given(condition), self)
+            self._narrower[condition] = SizeCase(self.analysis, self.facts.given(condition), self)
         return self._narrower[condition]
 
     def layout(self, name: str) -> Layout:
@@ -315,7 +319,7 @@ def _results(rule: StrideRule, call: Call) -> list[Layout]:
     ]
 
 
-class TypicalCase(Case):
+class TypicalCase(SizeCase):
     """The case of sizes that are large and unrelated, as far as the graph's facts allow.
 
     It needs no proofs. Its strides are plain products, which may be wrong for sizes of 0 and 1.

@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from symshape.engine.ir import Dims, Slot, map_arguments, signature_of
+from symshape.engine.ir.registry import expand_names
 from symshape.ops.aten.calls import AtenOp
 from symshape.ops.aten.strides.layout import Case, Layout
 
@@ -82,11 +83,6 @@ class StrideRule(NamedTuple):
 
 
 RULES: dict[str, StrideRule] = {}  # by operator, with the overload if that matters
-
-
-def expand_names(names: str) -> set[str]:
-    """`#` stands for each of 1, 2 and 3."""
-    return {name.replace("#", digit) for name in names.split() for digit in "123"}
 
 
 def stride_rule(

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from symshape.algebra import Truth, all_of, any_of, eq, negate, prod, total
 from symshape.engine.ir import Dims, Node, TensorType, Unknown
+from symshape.engine.ir.registry import expand_names
 from symshape.ops.aten.calls import AtenOp
-from symshape.ops.aten.strides.analysis import Case, StrideAnalysis
-from symshape.ops.aten.strides.calls import Sharing, expand_names
+from symshape.ops.aten.strides.analysis import SizeCase, StrideAnalysis
+from symshape.ops.aten.strides.calls import Sharing
 from symshape.ops.aten.strides.layout import (
     Layout,
     can_view,
@@ -76,7 +77,7 @@ def needs_of(analysis: StrideAnalysis, node: Node) -> Iterator[Need]:
     given = values[x]
     assert isinstance(given, TensorType)
 
-    def need(question: Callable[[Case], Truth], filled: Dims, reason: Reason) -> Need:
+    def need(question: Callable[[SizeCase], Truth], filled: Dims, reason: Reason) -> Need:
         try:
             return Need(any_of([is_empty(filled), analysis.condition(question, filled)]), reason)
         except Unknown:
@@ -104,7 +105,7 @@ def _merges(shape: Dims, view: Dims) -> bool:
 # Views
 
 
-def _is_inside(case: Case, name: str) -> Truth:
+def _is_inside(case: SizeCase, name: str) -> Truth:
     view, base = case.layout(name), case.storage(name)
     whole = case.analysis.graph.values[base]
     assert isinstance(whole, TensorType)
@@ -135,7 +136,7 @@ def _may_be_a_view(analysis: StrideAnalysis, name: str) -> bool:
     return origin is not None and origin.rule.sharing is not Sharing.NEVER
 
 
-def _has_no_repeats(case: Case, node: Node, target: str) -> Truth:
+def _has_no_repeats(case: SizeCase, node: Node, target: str) -> Truth:
     """Torch only looks for a stride of 0. It skips a copy from a tensor to itself."""
     x = case.layout(target)
     axes = zip(x.shape, x.strides, strict=True)
@@ -168,7 +169,7 @@ def _are_same(a: Layout, b: Layout) -> Truth:
     return a.rank == b.rank and all_of(eq(*pair) for pair in pairs)
 
 
-def _are_apart(operator: str, target: str, other: str, case: Case) -> Truth:
+def _are_apart(operator: str, target: str, other: str, case: SizeCase) -> Truth:
     """Torch compares only dense tensors, which each fill one interval of their storage."""
     a, b = case.known_layout(target), case.known_layout(other)
     if case.storage(target) != case.storage(other):

@@ -5,17 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symshape.engine.ir import Op, Slot, TensorType, Unknown, Value
+from symshape.engine.ir.registry import expand_names
 from symshape.ops.aten.adapters import pointwise
 from symshape.ops.aten.calls import AtenOp
 from symshape.ops.aten.strides import einsum, kernels, views
-from symshape.ops.aten.strides.calls import (
-    RULES,
-    Call,
-    Sharing,
-    StrideRule,
-    arguments_of,
-    expand_names,
-)
+from symshape.ops.aten.strides.calls import RULES, Call, Sharing, StrideRule, arguments_of
 from symshape.ops.aten.strides.layout import Layout
 
 

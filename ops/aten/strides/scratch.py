@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 
 from symshape.algebra import Dim, all_of, any_of, ceildiv, eq, maximum, minimum, prod, select
 from symshape.engine.ir import Unknown
+from symshape.engine.ir.registry import expand_names
 from symshape.ops.aten.decoding import FLOAT32, FLOAT64
-from symshape.ops.aten.strides.calls import Call, expand_names
+from symshape.ops.aten.strides.calls import Call
 from symshape.ops.aten.strides.layout import CONTIGUOUS, Layout, suggested_format
 from symshape.ops.aten.strides.temporaries import bytes_of, contiguous_copy, itemsize
 

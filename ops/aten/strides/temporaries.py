@@ -10,9 +10,10 @@ from typing import TypeAlias
 
 from symshape.algebra import Dim, Truth, maximum, prod
 from symshape.engine.ir import Dims, DType, Unknown
+from symshape.engine.ir.registry import expand_names
 from symshape.ops.aten.decoding import BOOL, FLOAT64, INT64
 from symshape.ops.aten.strides import einsum
-from symshape.ops.aten.strides.calls import Call, expand_names
+from symshape.ops.aten.strides.calls import Call
 from symshape.ops.aten.strides.kernels import uses_flash_attention
 from symshape.ops.aten.strides.layout import (
     Layout,

@@ -233,7 +233,7 @@ def unfold(op: Context, x: TensorType, *, size: int, dim: int = -1, step: int = 
 
 
 @frozen
-class _Layer:
+class _ExpertLayer:
     """One linear layer of all experts. With `bits` below 8, a byte holds several weights."""
 
     weights: Input
@@ -255,7 +255,7 @@ class _Layer:
 
 
 def _require_layers(
-    op: Context, hidden: Dim, experts: Dim, layers: Sequence[_Layer], attrs: Attributes
+    op: Context, hidden: Dim, experts: Dim, layers: Sequence[_ExpertLayer], attrs: Attributes
 ) -> None:
     """Check the shapes of the up projection, the down projection and the optional gate."""
     _, down, gate = layers
@@ -287,7 +287,11 @@ def _require_layers(
 
 
 def _mixture(
-    op: Context, x: TensorType, router: TensorType, layers: Sequence[_Layer], attrs: Attributes
+    op: Context,
+    x: TensorType,
+    router: TensorType,
+    layers: Sequence[_ExpertLayer],
+    attrs: Attributes,
 ) -> TensorType:
     *tokens, hidden = op.ranked(x, 2, 3)
     chosen = read_int(attrs, "k", 1)
@@ -308,7 +312,7 @@ def _mixture(
 def mixture_of_experts(
     op: Context, x: TensorType, router: TensorType, *rest: Input, **attrs: Attribute
 ) -> TensorType:
-    layers = [_Layer(at(rest, first), at(rest, first + 1)) for first in (0, 2, 4)]
+    layers = [_ExpertLayer(at(rest, first), at(rest, first + 1)) for first in (0, 2, 4)]
     return _mixture(op, x, router, layers, attrs)
 
 
@@ -321,7 +325,7 @@ def quantised_experts(
         bits = read_int(attrs, f"fc{number}_expert_weight_bits") or default_bits
         op.require(bits >= 1, "a weight needs at least one bit")
         weights, scales, bias = (at(rest, first + offset) for offset in range(3))
-        layers.append(_Layer(weights, bias, scales, at(rest, 8 + number), bits))
+        layers.append(_ExpertLayer(weights, bias, scales, at(rest, 8 + number), bits))
     require_shape(op, at(rest, 12), router.dims or [None, None], "router_weights")
     return _mixture(op, x, router, layers, attrs)
 

@@ -16,7 +16,7 @@ from symshape.engine.ir import Node, Retention, TensorType, Unknown
 from symshape.engine.messages import suggestions
 from symshape.engine.update.specialization import Specialization
 from symshape.ops.aten.calls import AtenOp, Autocast
-from symshape.ops.aten.strides.analysis import Case, StrideAnalysis
+from symshape.ops.aten.strides.analysis import SizeCase, StrideAnalysis
 from symshape.ops.aten.strides.calls import Sharing
 from symshape.ops.aten.strides.scratch import SCRATCH, fused_attention
 from symshape.ops.aten.strides.temporaries import TEMPORARIES
@@ -173,7 +173,7 @@ class EagerLifetimes(Lifetimes):
     def _amount(self, node: Node, function: Callable[..., Dim], typically: bool = False) -> Dim:
         """The bytes that a function gives for a node, for all strides or for the typical ones."""
 
-        def question(case: Case) -> Dim:
+        def question(case: SizeCase) -> Dim:
             return case.simplify(case.ask(function, node))
 
         values = self.timeline.values

@@ -210,7 +210,7 @@ def _checks_of(specialization: Specialization) -> Iterable[Check]:
 
 
 def _gaps_in(specialization: Specialization) -> Iterator[str]:
-    """The reasons why the model may need more than its checks say."""
+    """The reasons why the model may have requirements that its checks do not cover."""
     for node, result in zip(specialization.nodes, specialization.results, strict=True):
         for kind, message in result.notes:
             if kind not in HARMLESS_NOTES:

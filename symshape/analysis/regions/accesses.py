@@ -51,7 +51,7 @@ class Pattern(NamedTuple):
     has_rule: bool = True
 
 
-class _Input(TensorType):
+class _NumberedInput(TensorType):
     """Graphs share equal types, so each input gets a copy that tells which one it is."""
 
     __slots__ = ("position",)
@@ -99,7 +99,7 @@ class Patterns:
         if not isinstance(value, TensorType):
             return value
         shape = None if isinstance(value, ConditionalType) else self.shape_of(value)
-        copy = _Input(shape, value.dtype)
+        copy = _NumberedInput(shape, value.dtype)
         copy.position = position
         if not is_stale:
             copy.values, copy.ranges = value.values, value.ranges
@@ -145,7 +145,7 @@ class Patterns:
         inputs: Sequence[Value],
         formulas: tuple[Expr, ...],
     ) -> Pattern:
-        named = {x.position for x in access.unread if type(x) is _Input}
+        named = {x.position for x in access.unread if type(x) is _NumberedInput}
         pattern = self._pattern(node, access, shape, named)
         others = [
             OperandRead(position, dims_in(value), None, access.takes_sizes)
@@ -160,7 +160,7 @@ class Patterns:
         operands, numbers = [], list[Expr]()
         for tensor, axes in access.reads:
             source: int | Pattern
-            if type(tensor) is _Input:
+            if type(tensor) is _NumberedInput:
                 named.add(source := tensor.position)
                 dims = tensor.dims
             elif type(tensor) is Intermediate:

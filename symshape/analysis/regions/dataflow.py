@@ -258,7 +258,7 @@ def _in_place(shape: Dims | None) -> OperandRead:
 # Writes in place
 
 
-class _View(NamedTuple):
+class _Alias(NamedTuple):
     """A tensor lies in the memory of `base`. For each of its axes, `axes` has the axis of the base
     with the same positions, or None."""
 
@@ -281,17 +281,17 @@ class _AliasTracker:
 
     def __init__(self, flow: Dataflow) -> None:
         self._flow = flow
-        self._views: dict[str, list[_View]] = {}
+        self._views: dict[str, list[_Alias]] = {}
         self._versions: dict[str, _Version] = {}
         # For each base: the value that each write left, where that lies, and the node.
-        self.writes: dict[str, list[tuple[str, _View, Node]]] = {}
+        self.writes: dict[str, list[tuple[str, _Alias, Node]]] = {}
 
-    def _views_of(self, name: str) -> list[_View]:
+    def _views_of(self, name: str) -> list[_Alias]:
         if name not in self._views:
             rank = len(self._flow.shape_of(name) or ())
             is_constant = name in self._flow.graph.constants
             view = (
-                _View(self._CONSTANTS, [None] * rank) if is_constant else _View(name, range(rank))
+                _Alias(self._CONSTANTS, [None] * rank) if is_constant else _Alias(name, range(rank))
             )
             self._views[name] = [view]
         return self._views[name]
@@ -327,7 +327,7 @@ class _AliasTracker:
         for name in filter(None, node.outputs):
             step = next((step for step in steps if step.name == name), None)
             views = [
-                _View(view.base, [None if i is None else view.axes[i] for i in kept])
+                _Alias(view.base, [None if i is None else view.axes[i] for i in kept])
                 for position in targets or dialect.viewed(op, len(inputs))
                 for kept in [self._kept_axes(name, node.inputs[position], step, position)]
                 for view in self._views_of(node.inputs[position])
@@ -336,7 +336,7 @@ class _AliasTracker:
                 self._views[name] = [*{view.base: view for view in views}.values()]
                 if len(self._views[name]) < len(views):  # It is one of several views of a base.
                     self._views[name] = [
-                        _View(v.base, [None] * len(v.axes)) for v in self._views[name]
+                        _Alias(v.base, [None] * len(v.axes)) for v in self._views[name]
                     ]
         for position in targets:
             target = node.inputs[position]

@@ -70,7 +70,7 @@ class Piece(NamedTuple):
         }
 
 
-class Window(NamedTuple):
+class ContextWindow(NamedTuple):
     """How the outputs depend on the inputs along one dim, away from its ends.
 
     The outputs that belong to `stride` positions read `left` more before and `right` more after,
@@ -96,7 +96,7 @@ class LocalDim(NamedTuple):
         inputs, outputs = ([p.stage for p in side.values()] for side in (self.inputs, self.outputs))
         return Tiling(self.locality, inputs, outputs, point)
 
-    def window(self) -> Window:
+    def window(self) -> ContextWindow:
         """Its numbers are compared at small and large values of each dim that a span mentions."""
         flow = self.locality.flow
         usual = {**sample_point(flow), self.locality.dim: FAR}
@@ -105,7 +105,7 @@ class LocalDim(NamedTuple):
             with suppress(ShapeError):  # The model is not local at that size.
                 tilings.append(self.tiling({**usual, variable: sample_point(flow, size)[variable]}))
         columns = zip(*((tiling.alignment, *tiling.context()) for tiling in tilings), strict=True)
-        return Window(*(found[0] if len({*found}) == 1 else None for found in columns))
+        return ContextWindow(*(found[0] if len({*found}) == 1 else None for found in columns))
 
 
 def plan_pieces(
@@ -162,7 +162,7 @@ class PiecePlan:
         self._budget = None if budget is None else _MemoryBudget(engine, next(iter(sizes)), budget)
 
     @property
-    def windows(self) -> dict[str, Window]:
+    def windows(self) -> dict[str, ContextWindow]:
         """For each dim, the `stride` of the pieces' starts, and the context `left` and `right`."""
         return {name: local.window() for name, local in self._dims.items()}
 

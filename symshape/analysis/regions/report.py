@@ -10,11 +10,11 @@ from symshape.algebra import Dim, ShapeError, Var, Variable, substitute, variabl
 from symshape.analysis.access import workspace_of
 from symshape.analysis.regions.dataflow import Dataflow, Step
 from symshape.analysis.regions.locality import FAR, Locality, Obstacle, Place, Unplaced
-from symshape.analysis.regions.pieces import LocalDim, Window
+from symshape.analysis.regions.pieces import ContextWindow, LocalDim
 from symshape.api.symbol_engine import SymbolEngine
 
 
-class Cut(NamedTuple):
+class LocalCut(NamedTuple):
     """Tensors from which the rest of a model is local, and the number of nodes in that rest."""
 
     tensors: list[str]
@@ -33,10 +33,10 @@ class Dependence(NamedTuple):
     dim: str
     kind: Literal["independent", "item by item", "window", "everything"]
     axis: int | None = None
-    window: Window | None = None
+    window: ContextWindow | None = None
     positions: Dim | None = None
     obstacles: Sequence[Obstacle] = ()
-    cuts: Sequence[Cut] = ()
+    cuts: Sequence[LocalCut] = ()
 
 
 def dependences(engine: SymbolEngine) -> list[Dependence]:
@@ -88,7 +88,7 @@ def _dependence(locality: Locality, output: str, final: str, steps: Sequence[Ste
     return Dependence(*names, kind, state.axis, window, positions)
 
 
-def _cuts(locality: Locality, steps: Sequence[Step], blocked: Sequence[str]) -> list[Cut]:
+def _cuts(locality: Locality, steps: Sequence[Step], blocked: Sequence[str]) -> list[LocalCut]:
     cuts = _all_cuts(locality, steps, blocked)
     earliest = narrowest = next(cuts, None)
     for cut in cuts:
@@ -96,7 +96,9 @@ def _cuts(locality: Locality, steps: Sequence[Step], blocked: Sequence[str]) -> 
     return [cut for cut in (earliest, None if narrowest is earliest else narrowest) if cut]
 
 
-def _all_cuts(locality: Locality, steps: Sequence[Step], blocked: Sequence[str]) -> Iterator[Cut]:
+def _all_cuts(
+    locality: Locality, steps: Sequence[Step], blocked: Sequence[str]
+) -> Iterator[LocalCut]:
     """The earliest cut after the blocked steps, and then each that is narrower than all before."""
     flow = locality.flow
     before = {step.name for step in flow.ancestors(blocked)}
@@ -115,7 +117,7 @@ def _all_cuts(locality: Locality, steps: Sequence[Step], blocked: Sequence[str])
             states = [*map(locality.state, crossing)]
             if all(state.outer == 1 for state in states if isinstance(state, Place)):
                 fewest = len(crossing)
-                yield Cut([*crossing], len(nodes))
+                yield LocalCut([*crossing], len(nodes))
         for name in _data_sources(step):
             readers[name] -= 1
             if readers[name] == 0:

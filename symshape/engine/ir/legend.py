@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
-from symshape.algebra import Cond, Dim, Expr, Scalar, text
+from symshape.algebra import Cond, Dim, Expr, Scalar, Truth, text
+from symshape.algebra.constraints.minimize import guarded
 from symshape.algebra.expressions.abbreviations import Abbreviations
 from symshape.algebra.expressions.nodes import Sum
 from symshape.algebra.expressions.walking import rebuild
@@ -53,6 +54,12 @@ class Legend:
 
     def formula(self, formula: Scalar) -> str:
         return text(self._short(formula))
+
+    def condition(self, condition: Truth, branches: Iterable[Truth]) -> str:
+        """A condition, written as `if a: b` if only one of these branches needs it."""
+        premise, rest = guarded(condition, branches)
+        demand = self.formula(rest)
+        return demand if premise is True else f"if {self.formula(premise)}: {demand}"
 
     def lines(self) -> list[str]:
         """One `name = formula` for each name, which uses only the names before it."""

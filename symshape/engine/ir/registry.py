@@ -228,6 +228,11 @@ def registering(
 rule: RuleDecorator = functools.partial(registering, BUILT_IN)  # type: ignore[assignment]
 
 
+def expand_names(names: str) -> set[str]:
+    """The operators in a text such as "linear conv#d", where `#` stands for each of 1, 2 and 3."""
+    return {name.replace("#", digit) for name in names.split() for digit in "123"}
+
+
 class NeedsWrapper:
     """Wraps a rule with `needs`, and passes it only the shape or the elements of each input."""
 

@@ -55,9 +55,9 @@ def annotated_claims(function: Traceable, given: Mapping[str, object]) -> Iterat
         )
     choices: dict[str, tuple[int, ...]] = {}
     for name, hint in hints.items():
-        _Reader({}, choices).shapes(name, hint)
+        _AnnotationReader({}, choices).shapes(name, hint)
     for chosen in itertools.product(*choices.values()):
-        reader = _Reader(dict(zip(choices, chosen, strict=True)), {})
+        reader = _AnnotationReader(dict(zip(choices, chosen, strict=True)), {})
         inputs = {name: reader.shapes(name, hint) for name, hint in hints.items()}
         reader.is_result = True
         if any(shape is not None for shape in inputs.values()):
@@ -85,7 +85,7 @@ def _arrays(hint: object) -> list[object]:
     return [array for part in typing.get_args(hint) for array in _arrays(part)]
 
 
-class _Reader:
+class _AnnotationReader:
     """Converts annotations to shape strings.
 
     Where an annotation allows several shapes, the reader takes the option in `chosen`, or else the

@@ -85,7 +85,7 @@ class Outcome:
 
 
 @frozen
-class _Question:
+class _ConcreteUse:
     """A formula whose concrete value the NumPy code needed, possibly to use it as a key."""
 
     text: str
@@ -196,13 +196,13 @@ def _root(number: IntSymbol | FloatSymbol) -> object:
 
 
 @contextmanager
-def _questions() -> Iterator[list[_Question]]:
+def _questions() -> Iterator[list[_ConcreteUse]]:
     """Yield a list that collects each symbol whose concrete value the code needs in the block.
 
     Catching the symbol's own error would not be enough. The code may catch it first, and hashing a
     symbol raises none.
     """
-    questions: list[_Question] = []
+    questions: list[_ConcreteUse] = []
 
     def watch(frame: FrameType, event: str, value: object) -> None:
         method, caller = frame.f_code.co_name, frame.f_back
@@ -218,7 +218,7 @@ def _questions() -> Iterator[list[_Question]]:
             subject = subject.shape[0]
         symbols = subject if isinstance(subject, ListSymbol) and method == "__hash__" else [subject]
         questions.extend(
-            _Question(str(symbol), current_site(), is_key=method == "__hash__")
+            _ConcreteUse(str(symbol), current_site(), is_key=method == "__hash__")
             for symbol in symbols
             if isinstance(symbol, BoolSymbol | IntSymbol) and symbol.can_update
         )

@@ -56,7 +56,7 @@ def annotate(model: protos.ModelProto, engine: SymbolEngine) -> None:
     engine = _for_any_request(engine, model.ir_version >= FIRST_IR_WITH_DEFAULTS)
     view = GraphBuilder(engine)
     inputs = _Inputs(model, view)
-    writer = _Writer(trusts_ranks=not inputs.differ_from_file)
+    writer = _AnnotationWriter(trusts_ranks=not inputs.differ_from_file)
     if inputs.differ_from_file:
         clear_inner_sizes(model)
     required = recorded_facts(model)
@@ -95,7 +95,7 @@ def _for_any_request(engine: SymbolEngine, has_defaults: bool) -> SymbolEngine:
     return rebuilt
 
 
-class _Writer:
+class _AnnotationWriter:
     """Writes types into graphs, and remembers the variables that their formulas name."""
 
     def __init__(self, trusts_ranks: bool) -> None:
@@ -142,7 +142,10 @@ class _Subgraphs:
     """
 
     def __init__(
-        self, model: protos.ModelProto, tensors: Mapping[str, InnerTensor], writer: _Writer
+        self,
+        model: protos.ModelProto,
+        tensors: Mapping[str, InnerTensor],
+        writer: _AnnotationWriter,
     ) -> None:
         self._model, self._tensors, self._writer = model, tensors, writer
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}

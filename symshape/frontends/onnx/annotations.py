@@ -119,7 +119,7 @@ class AnnotationAudit:
 
     def __call__(self, engine: SymbolEngine) -> Iterator[Diagnostic]:
         view, graph = GraphBuilder(engine), protos.GraphProto.FromString(self.annotations)
-        verdicts: dict[tuple[TensorType, bytes], _Verdict | None] = {}
+        verdicts: dict[tuple[TensorType, bytes], _Disagreement | None] = {}
         seen: set[str] = set()
         usual: list[tuple[Operation, str]] = []
         for value in (*graph.output, *graph.value_info):
@@ -143,7 +143,7 @@ class AnnotationAudit:
             yield Diagnostic("note", operation, message + more)
 
 
-class _Verdict(NamedTuple):
+class _Disagreement(NamedTuple):
     """What is wrong with an annotation. `holds_usually` says that it is right in some cases."""
 
     message: str
@@ -152,11 +152,11 @@ class _Verdict(NamedTuple):
 
 def _judge(
     view: GraphBuilder, value: protos.ValueInfoProto, inferred: TensorType
-) -> _Verdict | None:
+) -> _Disagreement | None:
     try:
         declared = DeclaredTensor.of(value.type)
     except ShapeError as error:
-        return _Verdict(f"is declared wrongly: {error}")
+        return _Disagreement(f"is declared wrongly: {error}")
     dims = {name: variable for name, variable in view.variables.items() if variable.role == "dim"}
     sizes, dtypes = declared.with_formulas(dims).dims, (declared.dtype, inferred.dtype)
     clashes = all(dtype is not None for dtype in dtypes) and dtypes[0] != dtypes[1]
@@ -170,14 +170,16 @@ def _judge(
     if not clashes and all(_is_a_case_of(view.facts, *pair) for pair in differing):
         size, formula = differing[0]
         case = f"{size}, which is only one case of {view.settled(formula)}"
-        return _Verdict(f"is declared with {case}", holds_usually=True)
-    return _Verdict(f"is declared as {declared}, but is {view.engine.tensors[value.name].type!r}")
+        return _Disagreement(f"is declared with {case}", holds_usually=True)
+    return _Disagreement(
+        f"is declared as {declared}, but is {view.engine.tensors[value.name].type!r}"
+    )
 
 
 def _differ(facts: Facts, declared: Dim, inferred: Dim) -> bool:
     """Whether two sizes differ provably or at ordinary dims.
 
-    Exporters often ignore extreme dims.
+    Exporters often ignore sizes such as 0, so a difference only there does not count.
     """
     same = eq(declared, inferred)
     if any(variable.role != "dim" for variable in variables_of(same)):

@@ -61,7 +61,7 @@ def load(model: protos.ModelProto | str | os.PathLike[str]) -> Source:
 
 
 @contextmanager
-def blaming_damage(model: Source | Path) -> Iterator[None]:
+def reporting_bad_names(model: Source | Path) -> Iterator[None]:
     """Turn an unexpected exception into a ShapeError if the model has a name that is not UTF-8.
 
     Protobuf returns such a name as bytes. Searching for one in advance would slow down every build.

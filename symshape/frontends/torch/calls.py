@@ -14,7 +14,7 @@ import torch
 from torch._ops import OpOverload
 from torch.fx.node import Argument, Target
 
-from symshape.engine.ir.registry import Registry
+from symshape.engine.ir.registry import Registry, expand_names
 from symshape.engine.ir.rule_op import Slot
 from symshape.engine.ir.types import DType
 from symshape.frontends.torch.schemas import operator_info
@@ -138,13 +138,9 @@ class CallEncoder(Generic[Input]):
 # Autocast
 
 
-def _names(text: str) -> set[str]:
-    return {name.replace("#", digit) for name in text.split() for digit in "123"}
-
-
 # Operators that have an autocast kernel cast their floats to the region's lower precision, to the
 # widest dtype among them, or else to float32. A test runs each one to check these tables.
-_LOWERED = _names("""
+_LOWERED = expand_names("""
     conv#d conv_tbc conv_transpose#d convolution _convolution cudnn_convolution
     cudnn_convolution_transpose mm bmm mv addmm _addmm_activation addmv addr addbmm baddbmm matmul
     linear einsum chain_matmul linalg_multi_dot linalg_vecdot prelu scaled_dot_product_attention
@@ -152,24 +148,24 @@ _LOWERED = _names("""
     gru_cell rnn_tanh_cell rnn_relu_cell _thnn_fused_lstm_cell _thnn_fused_gru_cell
 """)
 _WIDEST = {
-    "cpu": _names("cat stack index_copy"),
-    "cuda": _names("""
+    "cpu": expand_names("cat stack index_copy"),
+    "cuda": expand_names("""
         addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put tensordot scatter_add
     """),
 }
 
 # Operators without an autocast kernel may call others that have one, which sets the result's dtype.
-_PARTS_LOWERED = {"cpu": _names("affine_grid_generator"), "cuda": _names("conv#d")}
+_PARTS_LOWERED = {"cpu": expand_names("affine_grid_generator"), "cuda": expand_names("conv#d")}
 _PARTS_SINGLE = {
-    "cpu": _names("nll_loss_nd"),
-    "cuda": _names("""
+    "cpu": expand_names("nll_loss_nd"),
+    "cuda": expand_names("""
         cross_entropy_loss nll_loss_nd linalg_norm pairwise_distance square upsample_nearest#d
         _upsample_nearest_exact#d upsample_linear1d upsample_bilinear2d upsample_bicubic2d
         upsample_trilinear3d _upsample_bilinear2d_aa _upsample_bicubic2d_aa
     """),
 }
 # For these, the operators that they call depend on the sizes or on the backend library.
-_UNCERTAIN = _names("""
+_UNCERTAIN = expand_names("""
     einsum tensordot inner bilinear _trilinear lstm gru rnn_tanh rnn_relu lstm_cell gru_cell
     rnn_tanh_cell rnn_relu_cell linalg_matmul matrix_power linalg_matrix_power linalg_pinv
     affine_grid_generator _transformer_encoder_layer_fwd _euclidean_dist cov corrcoef

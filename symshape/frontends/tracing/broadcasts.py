@@ -12,7 +12,10 @@ from symshape.engine.ir.types import shape_text
 
 
 class OddBroadcast(NamedTuple):
-    """At the node `label`, the shape `short` is the start of `long`, but meets its end."""
+    """A suspect broadcast at the node `label`: `short` equals the first dims of `long`.
+
+    Broadcasting aligns it with the last dims instead.
+    """
 
     label: str
     long: Dims
@@ -27,7 +30,7 @@ class OddBroadcast(NamedTuple):
 def odd_broadcasts(graph: Graph) -> Iterator[OddBroadcast]:
     """The nodes that broadcast two shapes which agree from the front, but not from the end.
 
-    Code that has just added the axis of size 1, as in `a[:, None] - a`, means it.
+    It is taken as intended if the code has just added the axis of size 1, as in `a[:, None] - a`.
     """
     for node in graph.nodes:
         if len(node.inputs) < 2 or not node.outputs:

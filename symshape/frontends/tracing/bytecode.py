@@ -34,7 +34,7 @@ _REPORTING_PACKAGES = (
 )  # fmt: skip
 
 
-class Check(NamedTuple):
+class RaisingTest(NamedTuple):
     """A test on which one outcome does nothing but raise, or make further such tests."""
 
     passing: bool  # the other outcome
@@ -227,7 +227,7 @@ def asking_frame() -> FrameType | None:
     return None
 
 
-def running_check() -> Check | None:
+def running_check() -> RaisingTest | None:
     """The check that is asking for a truth value, or None if the code does more with that value."""
     frame = asking_frame()
     if frame is None or _flow_of(frame.f_code).caught(frame.f_lasti):
@@ -237,7 +237,7 @@ def running_check() -> Check | None:
     for answer, start in outcomes.items():
         other = outcomes[not answer]
         if not flow.always_raises(start) and flow.only_tests(other, start):
-            return Check(answer, flow.always_raises(other))
+            return RaisingTest(answer, flow.always_raises(other))
     return None
 
 

@@ -29,7 +29,7 @@ from symshape.algebra import (
 from symshape.api.builder import GraphBuilder
 from symshape.engine.ir import Node, Opaque
 from symshape.engine.messages import suggestions
-from symshape.frontends.tracing.bytecode import Check, running_check, running_frames
+from symshape.frontends.tracing.bytecode import RaisingTest, running_check, running_frames
 from symshape.frontends.tracing.examples import (
     Point,
     allows,
@@ -183,7 +183,7 @@ class ExecutionPath:
             return self._pass(check, condition)
         return bool(self.decide(condition))
 
-    def _pass(self, check: Check, condition: Cond) -> bool:
+    def _pass(self, check: RaisingTest, condition: Cond) -> bool:
         needed = condition if check.passing else negate(condition)
         # A constraint on nothing but flags would tell nothing about any size.
         is_on_flags = all(v.boolean for v in condition.variables)
@@ -224,13 +224,13 @@ class ExecutionPath:
         self._example, self._checked, self._noted = example, 0, set()
 
     def take_expected(self) -> None:
-        """At the end of a run, take any branches that it should have come to."""
+        """At the end of a run, add the guards of any expected branches that it did not reach."""
         for branch in self._expected[len(self.branches) :]:
             self._take(branch)
 
     @contextmanager
     def set_aside(self) -> Iterator[None]:
-        """Let a block `follow` other paths, and then return to this one."""
+        """Let a `with` block follow other paths, and restore this one afterwards."""
         saved = self.branches, self._expected, self._fixed, self._example, self._noted
         try:
             yield

@@ -30,7 +30,7 @@ _SHOWN_TENSORS = 4  # A model with a cache returns two tensors for each layer.
 
 
 @frozen
-class _Tensor:
+class _ShownTensor:
     """A tensor's dtype and shape. One whose rank depends on the sizes is listed for each rank."""
 
     dtype: str
@@ -45,8 +45,8 @@ class _Layer:
     name: str = field(eq=False)
     kind: str
     condition: Truth  # under which it is called
-    inputs: tuple[_Tensor, ...]
-    outputs: tuple[_Tensor, ...]
+    inputs: tuple[_ShownTensor, ...]
+    outputs: tuple[_ShownTensor, ...]
     parameters: int
     flops: Dim
     children: tuple[_Layer, ...]
@@ -181,12 +181,12 @@ class _Layers:
             formula if condition is True else self._graph.facts.under(condition).simplify(formula)
         )
 
-    def _tensors(self, names: Iterable[str], condition: Truth) -> tuple[_Tensor, ...]:
+    def _tensors(self, names: Iterable[str], condition: Truth) -> tuple[_ShownTensor, ...]:
         values = (self._graph.values[name] for name in names)
         tensors = (value for value in values if isinstance(value, TensorType))
         return tuple(side for tensor in tensors for side in self._sides(tensor, condition, True))
 
-    def _sides(self, tensor: TensorType, given: Truth, condition: Truth) -> Iterator[_Tensor]:
+    def _sides(self, tensor: TensorType, given: Truth, condition: Truth) -> Iterator[_ShownTensor]:
         if condition is False:
             return
         if isinstance(tensor, ConditionalType) and tensor.dims is None:
@@ -195,7 +195,7 @@ class _Layers:
             yield from self._sides(tensor.otherwise, given, all_of([condition, negate(taken)]))
         else:
             dims = (self._formula(size, all_of([given, condition])) for size in tensor.shape)
-            yield _Tensor(str(tensor.dtype), tuple(dims), condition)
+            yield _ShownTensor(str(tensor.dtype), tuple(dims), condition)
 
     def _flops(self, indices: Sequence[int], condition: Truth) -> Dim:
         results = self._builder.calls
@@ -233,7 +233,7 @@ def _if(condition: Truth) -> str:
     return "" if condition is True else f" if {text(condition)}"
 
 
-def _cells(tensors: Sequence[_Tensor], legend: Legend) -> list[str]:
+def _cells(tensors: Sequence[_ShownTensor], legend: Legend) -> list[str]:
     cells = [f"{x.dtype}{legend.shape(x.dims)}{_if(x.condition)}" for x in tensors[:_SHOWN_TENSORS]]
     more = len(tensors) - len(cells)
     return [*cells, f"and {more} more"] if more else cells or [""]

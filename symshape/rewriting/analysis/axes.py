@@ -17,7 +17,7 @@ from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.ir.graph import OnnxModel
 
 
-class Link(NamedTuple):
+class LinkedAxis(NamedTuple):
     """An axis of an input that is read along an axis of the output.
 
     Without a `span`, the two have the same size and each position reads the same position.
@@ -33,7 +33,7 @@ class AxisReads(NamedTuple):
     All positions read the same elements of the `shared` inputs.
     """
 
-    links: dict[int, Link]
+    links: dict[int, LinkedAxis]
     shared: set[int]
 
 
@@ -58,7 +58,7 @@ class AxisAnalysis:
         """None if the result depends on the position itself, or reads one input in two ways."""
         if pattern.shape is None or axis in pattern.access.positional:
             return None
-        links: dict[int, Link] = {}
+        links: dict[int, LinkedAxis] = {}
         shared: set[int] = set()
         for operand in pattern.operands:
             found = self._links(pattern, operand, axis)
@@ -78,7 +78,7 @@ class AxisAnalysis:
             shared |= inner.shared
         return AxisReads(links, shared) if shared.isdisjoint(links) else None
 
-    def _links(self, pattern: Pattern, operand: OperandRead, axis: int) -> list[Link] | None:
+    def _links(self, pattern: Pattern, operand: OperandRead, axis: int) -> list[LinkedAxis] | None:
         """The axes of one operand that follow an axis of the output."""
         shape, own, equal = pattern.shape or (), operand.shape or (), self.facts.equal
         if pattern.access.is_reshape and operand is pattern.operands[0]:
@@ -87,16 +87,16 @@ class AxisAnalysis:
                 for i, size in enumerate(own)
                 if equal(size, shape[axis]) and equal(prod(own[:i]), prod(shape[:axis]))
             ]
-            return [Link(axis if axis in kept else kept[0])] if kept else None
+            return [LinkedAxis(axis if axis in kept else kept[0])] if kept else None
         found = []
         for index, entry in enumerate(operand.axes or ()):
             if isinstance(entry, Span) and entry.axis == axis:
                 is_in_place = entry.formulas == Span(axis).formulas and equal(
                     own[index], shape[axis]
                 )
-                found.append(Link(index, None if is_in_place else entry))
+                found.append(LinkedAxis(index, None if is_in_place else entry))
             elif entry == axis:
-                found.append(Link(index))
+                found.append(LinkedAxis(index))
         return found
 
 

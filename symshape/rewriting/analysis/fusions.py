@@ -110,7 +110,7 @@ _DEQUANTISE = ("DequantizeLinear", "com.microsoft::DequantizeLinear")
 
 
 @frozen(eq=False)
-class _Path:
+class _OperatorChain:
     """The first step of a path, and the `rest`. A match `may_end` here if all that is optional.
 
     `starts` holds the operators that a match can start with.
@@ -118,20 +118,20 @@ class _Path:
 
     kinds: frozenset[str]
     is_optional: bool
-    rest: _Path | None
+    rest: _OperatorChain | None
     may_end: bool
     starts: frozenset[str]
 
 
 @functools.cache
-def _parsed(path: str) -> _Path:
+def _parsed(path: str) -> _OperatorChain:
     """Paths with the same end share it."""
     first, _, others = path.partition(" ")
     rest = _parsed(others) if others else None
     may_end = rest is None or (rest.is_optional and rest.may_end)
     kinds, is_optional = frozenset(first.rstrip("?").split("|")), first.endswith("?")
     starts = kinds.union(rest.starts if rest and is_optional else ("Identity", "Cast"))
-    return _Path(kinds, is_optional, rest, may_end, starts)
+    return _OperatorChain(kinds, is_optional, rest, may_end, starts)
 
 
 @functools.cache
@@ -157,7 +157,7 @@ def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> 
     for node in graph.nodes:
         by_kind[node.kind].append(node)
 
-    def matches(node: OnnxNode, path: _Path, casts: int = 3) -> list[OnnxNode]:
+    def matches(node: OnnxNode, path: _OperatorChain, casts: int = 3) -> list[OnnxNode]:
         """The nodes of all matches of a path that starts at this node."""
         rest, before = path.rest, list[OnnxNode]()
         skipped = matches(node, rest) if path.is_optional and rest else []
@@ -173,7 +173,7 @@ def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> 
         return skipped + before
 
     @functools.cache  # Several patterns have the same first path.
-    def first_matches(path: _Path) -> list[tuple[OnnxNode, list[OnnxNode]]]:
+    def first_matches(path: _OperatorChain) -> list[tuple[OnnxNode, list[OnnxNode]]]:
         nodes = (node for kind in path.kinds for node in by_kind.get(kind, ()))
         return [(node, matched) for node in nodes if (matched := matches(node, path))]
 

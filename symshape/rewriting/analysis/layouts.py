@@ -1,4 +1,4 @@
-"""Finds the elementwise nodes across which two changes of layout can meet and become one."""
+"""Finds the elementwise nodes between two Transposes or views, which can then be merged."""
 
 from __future__ import annotations
 

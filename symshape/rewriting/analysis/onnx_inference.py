@@ -1,7 +1,7 @@
 """What ONNX's own shape inference concludes about a model. The checker and onnxruntime both run it.
 
-It sees more sizes in a rewritten model, which can do harm. It may then reject a branch that never
-runs, or an If before opset 11 whose branches differ in shape. Some of its rules are also wrong.
+It can infer more sizes in a rewritten model than in the original. It may then reject a branch that
+never runs, or an If before opset 11 whose branches differ in shape. Some of its rules are wrong.
 """
 
 from __future__ import annotations

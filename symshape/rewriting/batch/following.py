@@ -31,7 +31,7 @@ _MIXES = "it sums over the batch, repeats it, or mixes its items in another way"
 _SHARES_NOISE = "all items would share the random numbers that it draws"
 
 
-class Follower:
+class BatchPropagator:
     """Builds the freed graph in `editor`. `pins` lists the nodes that prevent that, with reasons.
 
     `squeezed` holds the values from which the model has dropped the axis of a batch of 1.
@@ -48,7 +48,7 @@ class Follower:
         self.positions = self.layout.positions
         self.pins: list[str] = []
         self.squeezed: set[str] = set()
-        self._lost: set[str] = set()  # The position in these is unknown, as a node pins the batch.
+        self._lost: set[str] = set()  # A node before these fixes the batch, so its axis is lost.
         for node in graph.nodes:
             self._add(node)
 

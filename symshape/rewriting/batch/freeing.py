@@ -21,7 +21,7 @@ from symshape.analysis.regions.locality import Locality, Place
 from symshape.rewriting.analysis.axes import AxisAnalysis
 from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.analysis.inference import new_builder
-from symshape.rewriting.batch.following import Follower
+from symshape.rewriting.batch.following import BatchPropagator
 from symshape.rewriting.batch.layout import Position
 from symshape.rewriting.interface import Premises, without_sizes
 from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel
@@ -65,10 +65,10 @@ def with_free_batch(model: OnnxModel, premises: Premises, name: str) -> OnnxMode
         raise ss.ShapeError(f"cannot free the batch below opset {_OLDEST_OPSET}; this is {opset}")
     builder = new_builder()
     analysis = AxisAnalysis(model, builder, premises.infer(model, builder))
-    follower = _best_follower(model, analysis, size, shapes)
-    pins, positions = [*follower.pins], follower.positions
+    propagator = _best_propagation(model, analysis, size, shapes)
+    pins, positions = [*propagator.pins], propagator.positions
     for value, result in zip(graph.outputs, graph.results, strict=True):
-        if result in follower.squeezed and not follower.layout.has_own_axis(result):
+        if result in propagator.squeezed and not propagator.layout.has_own_axis(result):
             pins.append(f"the output {value.name!r}: the model drops the batch's axis from it")
         elif result in positions and (
             positions[result].outer > 1 or not analysis.facts.shape(result)
@@ -77,13 +77,13 @@ def with_free_batch(model: OnnxModel, premises: Premises, name: str) -> OnnxMode
                 f"the output {value.name!r}: it has no axis that could hold one item after another"
             )
     if not pins:
-        constants = graph.constants | follower.editor.constants
+        constants = graph.constants | propagator.editor.constants
         freed = without_sizes(
-            evolve(model, graph=evolve(graph, nodes=follower.editor.nodes, constants=constants))
+            evolve(model, graph=evolve(graph, nodes=propagator.editor.nodes, constants=constants))
         )
-        inputs = [_declared(follower, value, value.name, name) for value in graph.inputs]
+        inputs = [_declared(propagator, value, value.name, name) for value in graph.inputs]
         outputs = [
-            _declared(follower, *end, name)
+            _declared(propagator, *end, name)
             for end in zip(graph.outputs, graph.results, strict=True)
         ]
         freed = evolve(freed, graph=evolve(freed.graph, inputs=inputs, outputs=outputs))
@@ -116,9 +116,9 @@ def _batch_size(graph: OnnxGraph, name: str) -> tuple[int, dict[str, list[Declar
     return size, {first: shapes[first]} | shapes
 
 
-def _best_follower(
+def _best_propagation(
     model: OnnxModel, analysis: AxisAnalysis, size: int, shapes: Mapping[str, list[DeclaredSize]]
-) -> Follower:
+) -> BatchPropagator:
     """Choose the batch axis of each input but the first, by trying those of the right size.
 
     The best choice pins the fewest nodes, and then lets the most outputs be fed back as inputs.
@@ -129,15 +129,17 @@ def _best_follower(
     for name, shape in others:
         groups[tuple(shape)].append(name)
 
-    def attempt(choice: Mapping[tuple[DeclaredSize, ...], int]) -> tuple[tuple[int, int], Follower]:
+    def attempt(
+        choice: Mapping[tuple[DeclaredSize, ...], int],
+    ) -> tuple[tuple[int, int], BatchPropagator]:
         axes = {first: 0} | {name: axis for dims, axis in choice.items() for name in groups[dims]}
-        follower = Follower(model, analysis, size, axes)
-        results = (name for name in model.graph.results if name in follower.positions)
-        ends = [(analysis.facts.shape(name), follower.positions[name].axis) for name in results]
+        propagator = BatchPropagator(model, analysis, size, axes)
+        results = (name for name in model.graph.results if name in propagator.positions)
+        ends = [(analysis.facts.shape(name), propagator.positions[name].axis) for name in results]
         misfits = sum(
             shape == dims and axis != own for shape, axis in ends for dims, own in choice.items()
         )
-        return (len(follower.pins), misfits), follower
+        return (len(propagator.pins), misfits), propagator
 
     chosen = {dims: 0 for dims in groups if dims[0] == size}
     faults, best = attempt(chosen)
@@ -145,23 +147,23 @@ def _best_follower(
         for axis in (axis for axis, own in enumerate(dims) if axis and own == size):
             if dims in chosen and faults == (0, 0):
                 break
-            new_faults, follower = attempt(chosen | {dims: axis})
+            new_faults, propagator = attempt(chosen | {dims: axis})
             if new_faults < faults or (new_faults == faults and dims not in chosen):
-                chosen[dims], faults, best = axis, new_faults, follower
+                chosen[dims], faults, best = axis, new_faults, propagator
     return best
 
 
 def _declared(
-    follower: Follower, value: onnx.ValueInfoProto, tensor: str, batch: str
+    propagator: BatchPropagator, value: onnx.ValueInfoProto, tensor: str, batch: str
 ) -> onnx.ValueInfoProto:
     """The declaration of an input or an output, with the batch on its axis."""
-    if (position := follower.positions.get(tensor)) is None:
+    if (position := propagator.positions.get(tensor)) is None:
         return value
-    shape, old = follower.layout.shape(tensor), declared_dims(value)
+    shape, old = propagator.layout.shape(tensor), declared_dims(value)
     old = old if old is not None and len(old) == len(shape) else [None] * len(shape)
     dims = [size if isinstance(size, int) else kept for size, kept in zip(shape, old, strict=True)]
     size = shape[position.axis]
-    each = size // follower.layout.size if isinstance(size, int) else None
+    each = size // propagator.layout.size if isinstance(size, int) else None
     dims[position.axis] = None if each is None else batch if each == 1 else f"{each}*{batch}"
     return with_dims(value, dims)
 

@@ -164,7 +164,7 @@ class _Batch:
         return whole
 
 
-class _Expected(NamedTuple):
+class _ReferenceRun(NamedTuple):
     """What the simplified model must give for these feeds."""
 
     feeds: Feeds
@@ -208,7 +208,7 @@ class _Comparer:
             return [name for name in self.batch.inputs if name in feeds]
         return feeds if {*self.cut.starts} <= {*self.batch.inputs} else ()
 
-    def _expected(self, items: Sequence[Feeds], optimised: bool) -> _Expected | str:
+    def _expected(self, items: Sequence[Feeds], optimised: bool) -> _ReferenceRun | str:
         session, runs = evolve(self.original, optimised=optimised), []
         for item in items:
             if isinstance(result := self.runtime.run(session, item, self.draws), str):
@@ -218,7 +218,7 @@ class _Comparer:
             except IndexError as error:
                 return str(error)
         feeds, results = zip(*runs, strict=True)
-        joined = _Expected(self.batch.joined(feeds), self.batch.joined(results))
+        joined = _ReferenceRun(self.batch.joined(feeds), self.batch.joined(results))
         try:
             if self.accepts is not None:
                 self.accepts({n: x for n, x in joined.feeds.items() if isinstance(x, np.ndarray)})
@@ -226,9 +226,9 @@ class _Comparer:
             return f"its inner tensors do not fit the new inputs: {str(error).splitlines()[0]}"
         return joined
 
-    def _after_cut(self, feeds: Feeds, tensors: RunOutputs) -> _Expected:
+    def _after_cut(self, feeds: Feeds, tensors: RunOutputs) -> _ReferenceRun:
         if self.cut is None:
-            return _Expected(feeds, tensors)
+            return _ReferenceRun(feeds, tensors)
         if starts := self.cut.starts:
             known = {**feeds, **cast(Feeds, tensors)}
             feeds = {name: known[name] for name in starts if name in known}
@@ -237,9 +237,9 @@ class _Comparer:
             kept[selection.output] = np.asarray(
                 np.asarray(tensors[selection.tensor])[selection.index]
             )
-        return _Expected(feeds, kept)
+        return _ReferenceRun(feeds, kept)
 
-    def _compared(self, items: Sequence[Feeds], plain: _Expected) -> OutputComparison:
+    def _compared(self, items: Sequence[Feeds], plain: _ReferenceRun) -> OutputComparison:
         """Run the simplified model and compare. `plain` is the original's unoptimised result."""
         expected, remarks = {False: plain}, []
         if isinstance(tuned := self._expected(items, optimised=True), str):
@@ -268,7 +268,7 @@ class _Comparer:
         return OutputComparison({}, remarks=tuple(dict.fromkeys(remarks)))
 
     def _rounding(
-        self, items: Sequence[Feeds], expected: Mapping[bool, _Expected], optimised: bool
+        self, items: Sequence[Feeds], expected: Mapping[bool, _ReferenceRun], optimised: bool
     ) -> dict[str, list[outputs.Errors]]:
         """Measure how much rounding alone changes each output of the original.
 

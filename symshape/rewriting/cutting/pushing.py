@@ -48,7 +48,7 @@ _EPILOGUES = frozenset(
 )
 
 
-class _Range(NamedTuple):
+class _IndexItem(NamedTuple):
     """One item of an index. It takes `[start:stop][::step]`, and an integer drops the axis."""
 
     start: int
@@ -94,7 +94,9 @@ def _rebuilt(
     return evolve(model, graph=graph.without_dead(lambda _: False))
 
 
-def _ranges(facts: GraphFacts, selection: Selection, name: str, opset: int) -> dict[int, _Range]:
+def _ranges(
+    facts: GraphFacts, selection: Selection, name: str, opset: int
+) -> dict[int, _IndexItem]:
     """The items of an index by their axis, without those that take everything."""
     index, shape, text = selection.index, facts.shape(name), selection.text
     items = [item for item in index if isinstance(item, int | slice)]
@@ -120,20 +122,24 @@ def _ranges(facts: GraphFacts, selection: Selection, name: str, opset: int) -> d
             raise ShapeError(
                 f"the step in {text!r} needs opset {FIRST_SLICE_INPUTS}; this is {opset}"
             )
-        if own != _Range(0, TO_THE_END):
+        if own != _IndexItem(0, TO_THE_END):
             found[axis] = own
     return found
 
 
-def _range_of(item: int | slice) -> _Range:
+def _range_of(item: int | slice) -> _IndexItem:
     def after(position: int | None) -> int:
         return TO_THE_END if position is None or position == -1 else position + 1
 
     if isinstance(item, int):
-        return _Range(item, after(item), drops_axis=True)
+        return _IndexItem(item, after(item), drops_axis=True)
     if item.step is not None and item.step < 0:
-        return _Range(0 if item.stop is None else after(item.stop), after(item.start), item.step)
-    return _Range(item.start or 0, TO_THE_END if item.stop is None else item.stop, item.step or 1)
+        return _IndexItem(
+            0 if item.stop is None else after(item.stop), after(item.start), item.step
+        )
+    return _IndexItem(
+        item.start or 0, TO_THE_END if item.stop is None else item.stop, item.step or 1
+    )
 
 
 def _can_be_sliced(facts: GraphFacts, name: str, opset: int) -> bool:
@@ -149,7 +155,7 @@ class _Stuck(Exception):
     """A node cannot be given the parts that it needs, or is faster without them."""
 
 
-class _Piece(NamedTuple):
+class _SlicedValue(NamedTuple):
     """The value `name` holds this part of a tensor. See `Route` for `may_end_early`."""
 
     name: str
@@ -161,7 +167,7 @@ class _AxisSlicer:
     """Slices some results along one axis. `ranges` holds a range for the place of each of them."""
 
     def __init__(
-        self, model: OnnxModel, premises: Premises, axis: int, ranges: Mapping[int, _Range]
+        self, model: OnnxModel, premises: Premises, axis: int, ranges: Mapping[int, _IndexItem]
     ) -> None:
         builder, graph = new_builder(), model.graph
         self.model, self.graph, self.axis, self.ranges = model, graph, axis, ranges
@@ -267,7 +273,7 @@ class _Builder:
         measured = {node.inputs[0] for node in self._graph.nodes if node.kind == "Shape"}
         measured |= {route.node.inputs[index] for route in routes.values() for index in route.parts}
         self._sizes = SizePlanner(self._editor, measured, rebuilds=True)
-        self._pieces: dict[str, _Piece] = {}
+        self._pieces: dict[str, _SlicedValue] = {}
         self._taken: dict[str, dict[Part, str]] = defaultdict(dict)
         self._saves_products = any(word in node.kind for node in routes for word in _PRODUCTS)
         self.stuck: set[OnnxNode | int] = set()
@@ -309,7 +315,7 @@ class _Builder:
             self._sizes.add_computed(name)
 
     def _add_route(self, old: OnnxNode, route: Route) -> None:
-        node, piece = route.node, _Piece("", route.made, route.may_end_early)
+        node, piece = route.node, _SlicedValue("", route.made, route.may_end_early)
         # An output that is needed wholly does not depend on the parts, so it keeps its name.
         kept = {"", *(name for name in node.outputs if self._needed.get(name, piece) is None)}
         fresh_name = self._editor.fresh_name
@@ -367,12 +373,12 @@ class _Builder:
                 inputs = [self._take(producer.inputs[0], part), *producer.inputs[1:]]
                 new = self._editor.compute(producer.kind, inputs, **producer.attributes)
             else:
-                whole = _Piece(name, part._replace(start=0, stop=part.size))
+                whole = _SlicedValue(name, part._replace(start=0, stop=part.size))
                 new = self._cropped(name, self._pieces.get(name, whole), part)
             self._taken[name][part] = new
         return self._taken[name][part]
 
-    def _cropped(self, name: str, piece: _Piece, part: Part) -> str:
+    def _cropped(self, name: str, piece: _SlicedValue, part: Part) -> str:
         parts, held, axis = self._parts, piece.part, part.axis
         if self._facts.equal(held.start, part.start) and self._facts.equal(held.stop, part.stop):
             return piece.name
@@ -390,7 +396,7 @@ class _Builder:
         apart = self._added(self._reshape(piece.name, before, runs))
         return self._added(self._reshape(self._slice(apart, axis + 1, start, stop), short, after))
 
-    def _position(self, piece: _Piece, position: Dim) -> Dim:
+    def _position(self, piece: _SlicedValue, position: Dim) -> Dim:
         """A position of a tensor as the argument of a Slice of a piece, if possible a constant."""
         inside = self._parts.simplify(position - piece.part.start)
         constant = self._parts.as_constant(inside, self._parts.length(piece.part))

@@ -30,7 +30,7 @@ from symshape.analysis.regions.boxes import quotient
 from symshape.analysis.regions.dataflow import Step
 from symshape.engine.ir import TensorType, Unknown
 from symshape.ops.regions.reads import RegionContext, Span
-from symshape.rewriting.analysis.axes import AxisAnalysis, Link, inputs_of, may_vary_along
+from symshape.rewriting.analysis.axes import AxisAnalysis, LinkedAxis, inputs_of, may_vary_along
 from symshape.rewriting.analysis.facts import Sizes
 from symshape.rewriting.analysis.layouts import VIEWS
 from symshape.rewriting.cutting.parts import Part, Parts
@@ -99,7 +99,7 @@ class Router:
             return Route(node.with_inputs(node.inputs[:1]), parts, part)
         return Route(node, parts, part) if self._accepts(node, step, parts, part) else None
 
-    def _in_place(self, name: str, link: Link, part: Part) -> Part | None:
+    def _in_place(self, name: str, link: LinkedAxis, part: Part) -> Part | None:
         """The same positions of an input. If it may be broadcast, they are clamped to its size."""
         if link.span is None:
             return part._replace(axis=link.axis)
@@ -188,7 +188,7 @@ class Router:
         count = (self._facts.shape(node.inputs[1]) or [None])[0]
         return [*range(count)] if isinstance(count, int) else None
 
-    def _through_slice(self, node: OnnxNode, link: Link, part: Part) -> Route | None:
+    def _through_slice(self, node: OnnxNode, link: LinkedAxis, part: Part) -> Route | None:
         """A part of a slice along the same axis is a part of the slice's input."""
         span, source = link.span or Span(part.axis), self._facts.shape(node.inputs[0])
         is_plain = span.step == 1 and part.outer == 1 and len(self._sliced_axes(node) or ()) == 1
@@ -215,7 +215,7 @@ class Router:
         return Route(node.with_inputs([name for name, _ in found]), parts, part) if found else None
 
     def _through_window(
-        self, node: OnnxNode, pattern: Pattern, link: Link, part: Part
+        self, node: OnnxNode, pattern: Pattern, link: LinkedAxis, part: Part
     ) -> Route | None:
         """A node that slides a window runs unchanged on a part with a margin.
 

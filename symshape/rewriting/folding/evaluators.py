@@ -55,7 +55,7 @@ _MAX_CANCELLATION = 2**8  # The terms of a float sum may be this many times larg
 _LEAST_FOR_SIGMOID = -4  # Below it, onnxruntime's approximation has few correct digits.
 
 
-class _Refused(ValueError):
+class _CannotFold(ValueError):
     """The result is too large, or runtimes may differ on it."""
 
 
@@ -95,7 +95,7 @@ def _has_subnormal(x: Array) -> bool:
 
 def _require(condition: object) -> None:
     if not condition:
-        raise _Refused
+        raise _CannotFold
 
 
 def _check_size(shape: Sequence[int]) -> None:

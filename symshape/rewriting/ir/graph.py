@@ -119,9 +119,6 @@ class OnnxNode:
     def get_float(self, name: str, default: float = 0.0) -> float:
         return default if (found := self._attribute(name)) is None else found.f
 
-    def get_floats(self, name: str) -> list[float] | None:
-        return None if (found := self._attribute(name)) is None else found.floats[:]
-
     def get_string(self, name: str, default: str = "") -> str:
         found = self._attribute(name)
         return default if found is None else found.s.decode(errors="replace")

@@ -24,13 +24,13 @@ def write_model(model: OnnxModel, with_weights: bool = True) -> onnx.ModelProto:
     proto = onnx.ModelProto()
     _copy_fields(model.source, proto, but=("graph", "functions"))
     opset = next(filter(None, map(model.opset, model.roots)), onnx.defs.onnx_opset_version())
-    _Writer(model, opset, with_weights).graph(model.graph, proto.graph)
+    _GraphWriter(model, opset, with_weights).graph(model.graph, proto.graph)
     _import_standard(proto, proto.graph.node, opset)
     for function in model.source.functions:
         key = kind_of(function.domain, function.name), function.overload
         if body := model.functions.get(key):
             written = proto.functions.add()
-            _Writer(model, model.opset(body) or opset, with_weights).function(body, written)
+            _GraphWriter(model, model.opset(body) or opset, with_weights).function(body, written)
             _import_standard(written, written.node, opset)
     return proto
 
@@ -53,7 +53,7 @@ def _copy_fields(source: Message, target: Message, but: Collection[str]) -> None
             getattr(target, field.name).extend(value)
 
 
-class _Writer:
+class _GraphWriter:
     """Writes a main graph or a function, with all its subgraphs."""
 
     _REBUILT = ("node", "input", "output", "value_info", "initializer", "sparse_initializer")

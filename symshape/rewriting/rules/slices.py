@@ -98,7 +98,7 @@ def _composed(first: _Range, second: _Range, size: Dim) -> _Range | None:
     return min(both.start, TO_THE_END), min(both.stop, TO_THE_END), min(both.step, TO_THE_END)
 
 
-class Interval(NamedTuple):
+class AxisInterval(NamedTuple):
     """The positions from `start` up to `end` on one axis."""
 
     axis: int
@@ -106,7 +106,7 @@ class Interval(NamedTuple):
     end: int
 
 
-def static_interval(editor: RewriteEditor, node: OnnxNode) -> Interval | None:
+def static_interval(editor: RewriteEditor, node: OnnxNode) -> AxisInterval | None:
     """What a Slice takes, if that is some consecutive positions on one axis of fixed size."""
     shape = editor.facts.shape(node.inputs[0])
     ranges = _constant_ranges(editor, node, len(shape)) if shape else None
@@ -114,7 +114,7 @@ def static_interval(editor: RewriteEditor, node: OnnxNode) -> Interval | None:
         return None
     ((axis, (start, end, step)),) = ranges.items()
     taken = range(size)[start:end] if isinstance(size := shape[axis], int) and step == 1 else None
-    return Interval(axis, taken.start, taken.stop) if taken else None
+    return AxisInterval(axis, taken.start, taken.stop) if taken else None
 
 
 def _constant_ranges(editor: RewriteEditor, node: OnnxNode, rank: int) -> dict[int, _Range] | None:

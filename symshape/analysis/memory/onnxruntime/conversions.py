@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from symshape.analysis.memory.onnxruntime.graph import FLOAT, Kernel, KernelGraph, Tensor
+from symshape.analysis.memory.onnxruntime.graph import FLOAT, Kernel, KernelGraph, RuntimeTensor
 
 _ELEMENTWISE_IN_BLOCKS = {
     "Relu", "Sigmoid", "Tanh", "HardSigmoid", "Gelu", "QuickGelu", "BatchNormalization",
@@ -28,13 +28,19 @@ _QUANTISED = {
 class _Converter:
     """Gives tensors a second form, and adds the kernels that convert between the two."""
 
-    def __init__(self, graph: KernelGraph, convert: Callable[[Tensor], Tensor]) -> None:
+    def __init__(
+        self, graph: KernelGraph, convert: Callable[[RuntimeTensor], RuntimeTensor]
+    ) -> None:
         self._graph, self._convert = graph, convert
-        self.results: dict[Tensor, Tensor] = {}  # the tensors that are made in the second form
-        self._operands: dict[Tensor, Tensor] = {}
-        self.new_weights: list[Tensor] = []
+        self.results: dict[
+            RuntimeTensor, RuntimeTensor
+        ] = {}  # the tensors that are made in the second form
+        self._operands: dict[RuntimeTensor, RuntimeTensor] = {}
+        self.new_weights: list[RuntimeTensor] = []
 
-    def read(self, tensor: Tensor, convert: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+    def read(
+        self, tensor: RuntimeTensor, convert: Callable[[RuntimeTensor], RuntimeTensor] | None = None
+    ) -> RuntimeTensor:
         if tensor in self.results:
             return self.results[tensor]
         if tensor not in self._operands:
@@ -45,7 +51,7 @@ class _Converter:
                 self._graph.kernels.append(Kernel("Convert", [tensor], [converted]))
         return self._operands[tensor]
 
-    def write(self, tensor: Tensor) -> Tensor:
+    def write(self, tensor: RuntimeTensor) -> RuntimeTensor:
         self.results[tensor] = self._convert(tensor)
         return self.results[tensor]
 
@@ -57,7 +63,7 @@ class _Converter:
                 self._graph.kernels.append(Kernel("Convert", [converted], [tensor]))
 
 
-def block_channels(graph: KernelGraph, block: int) -> list[Tensor]:
+def block_channels(graph: KernelGraph, block: int) -> list[RuntimeTensor]:
     """Run 2-D convolutions and their neighbours in the NCHWc layout, which pads the channels.
 
     Returns the reordered weights.
@@ -66,10 +72,10 @@ def block_channels(graph: KernelGraph, block: int) -> list[Tensor]:
     def padded(count: int) -> int:
         return -(-count // block) * block
 
-    def blocked(x: Tensor) -> Tensor:
+    def blocked(x: RuntimeTensor) -> RuntimeTensor:
         return x.like((x.shape[0], padded(x.shape[1]), *x.shape[2:]))
 
-    def reordered(weight: Tensor) -> Tensor:
+    def reordered(weight: RuntimeTensor) -> RuntimeTensor:
         filters, channels, *window = weight.shape
         return weight.like(
             (padded(filters), channels if channels < block else padded(channels), *window)
@@ -99,7 +105,7 @@ def block_channels(graph: KernelGraph, block: int) -> list[Tensor]:
     return converter.new_weights
 
 
-def _is_image(tensor: Tensor) -> bool:
+def _is_image(tensor: RuntimeTensor) -> bool:
     return len(tensor.shape) == 4 and tensor.dtype == FLOAT
 
 
@@ -115,7 +121,7 @@ def _has_a_blocked_form(conv: Kernel, block: int) -> bool:
     return channels % block == 0 and filters % (groups * block) == 0
 
 
-def _stays_blocked(kernel: Kernel, blocked: dict[Tensor, Tensor], block: int) -> bool:
+def _stays_blocked(kernel: Kernel, blocked: dict[RuntimeTensor, RuntimeTensor], block: int) -> bool:
     """Whether a kernel whose first input is in blocks runs on it as it is."""
     inputs = kernel.inputs
     if kernel.name in _ELEMENTWISE_IN_BLOCKS or kernel.name.startswith("Global"):
@@ -131,7 +137,7 @@ def _stays_blocked(kernel: Kernel, blocked: dict[Tensor, Tensor], block: int) ->
 
 def move_channels_last(graph: KernelGraph) -> None:
     """Run quantised convolutions, and the quantised kernels after them, in the NHWC layout."""
-    converter = _Converter(graph, Tensor.like)
+    converter = _Converter(graph, RuntimeTensor.like)
     for kernel in graph.in_execution_order():
         follows = kernel.name in _QUANTISED.values() and kernel.inputs[0] in converter.results
         if kernel.name == "QLinearConv" or follows:
@@ -140,7 +146,7 @@ def move_channels_last(graph: KernelGraph) -> None:
     converter.convert_back()
 
 
-def widen_float16(graph: KernelGraph) -> list[Tensor]:
+def widen_float16(graph: KernelGraph) -> list[RuntimeTensor]:
     """Compute in float32, since the CPU has few kernels for float16. Returns the cast weights."""
     converter = _Converter(graph, lambda tensor: tensor.like(dtype=FLOAT))
     for kernel in graph.in_execution_order():
@@ -158,12 +164,12 @@ def run_quantised(graph: KernelGraph) -> None:
     """Run a kernel on integers where it stands between DequantizeLinear and QuantizeLinear."""
     producers, readers = graph.producers(), graph.readers()
 
-    def is_unsigned(quantised: Tensor, real: Tensor) -> bool:
+    def is_unsigned(quantised: RuntimeTensor, real: RuntimeTensor) -> bool:
         """Signed activations are made unsigned, but only where they have one reader."""
         is_private = len(readers[quantised]) == len(readers[real]) == 1
         return quantised.dtype == np.uint8 or (quantised.dtype == np.int8 and is_private)
 
-    def source(tensor: Tensor) -> Tensor | None:
+    def source(tensor: RuntimeTensor) -> RuntimeTensor | None:
         kernel = producers.get(tensor)
         if kernel is None or kernel.name != "DequantizeLinear":
             return None
@@ -173,7 +179,7 @@ def run_quantised(graph: KernelGraph) -> None:
             else None
         )
 
-    def target(tensor: Tensor) -> Kernel | None:
+    def target(tensor: RuntimeTensor) -> Kernel | None:
         quantise, *more = readers[tensor] or [None]
         if more or quantise is None or quantise.name != "QuantizeLinear":
             return None

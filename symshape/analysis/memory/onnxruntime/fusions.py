@@ -11,14 +11,20 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
-from symshape.analysis.memory.onnxruntime.graph import ABSENT, FLOAT, Kernel, KernelGraph, Tensor
+from symshape.analysis.memory.onnxruntime.graph import (
+    ABSENT,
+    FLOAT,
+    Kernel,
+    KernelGraph,
+    RuntimeTensor,
+)
 
 
 class Match(NamedTuple):
     """The kernels of a pattern, its root first, and the tensor for each name in it."""
 
     kernels: tuple[Kernel, ...]
-    names: Mapping[str, Tensor]
+    names: Mapping[str, RuntimeTensor]
 
 
 class Fusion(NamedTuple):
@@ -118,12 +124,12 @@ FUSIONS = (
 )
 
 
-class _Call(NamedTuple):
+class _PatternNode(NamedTuple):
     operators: frozenset[str]
     operands: tuple[_Pattern, ...]
 
 
-_Pattern: TypeAlias = _Call | str
+_Pattern: TypeAlias = _PatternNode | str
 
 
 @cache
@@ -131,12 +137,14 @@ def _parsed(pattern: str) -> _Pattern:
     def convert(node: ast.expr) -> _Pattern:
         if not isinstance(node, ast.Call):
             return ast.unparse(node)
-        return _Call(frozenset(ast.unparse(node.func).split(" | ")), (*map(convert, node.args),))
+        return _PatternNode(
+            frozenset(ast.unparse(node.func).split(" | ")), (*map(convert, node.args),)
+        )
 
     return convert(ast.parse(pattern, mode="eval").body)
 
 
-def fuse(graph: KernelGraph) -> list[Tensor]:
+def fuse(graph: KernelGraph) -> list[RuntimeTensor]:
     """Apply each fusion in turn. Returns the weights that were computed anew."""
     fuser = _Fuser(graph)
     for fusion in FUSIONS:
@@ -148,20 +156,20 @@ def fuse(graph: KernelGraph) -> list[Tensor]:
 class _Fuser:
     def __init__(self, graph: KernelGraph) -> None:
         self.kernels = dict.fromkeys(graph.kernels)
-        self.new_weights: list[Tensor] = []
+        self.new_weights: list[RuntimeTensor] = []
         self._producers, self._readers = graph.producers(), graph.readers()
 
     def apply(self, fusion: Fusion) -> None:
         pattern = _parsed(fusion.pattern)
-        assert isinstance(pattern, _Call)
+        assert isinstance(pattern, _PatternNode)
         for root in [k for k in self.kernels if k.name in pattern.operators and k.outputs]:
             for match in self._matches(pattern, root.outputs[0], Match((), {})):
                 if self._is_self_contained(match) and fusion.applies(match):
                     self._replace(match, fusion)
                     break
 
-    def _matches(self, pattern: _Pattern, tensor: Tensor, found: Match) -> Iterator[Match]:
-        if isinstance(pattern, _Call):
+    def _matches(self, pattern: _Pattern, tensor: RuntimeTensor, found: Match) -> Iterator[Match]:
+        if isinstance(pattern, _PatternNode):
             kernel = self._producers.get(tensor)
             if kernel is not None and kernel.name in pattern.operators:
                 found = Match((*found.kernels, kernel), found.names)
@@ -175,7 +183,7 @@ class _Fuser:
             yield Match(found.kernels, {**found.names, pattern: tensor})
 
     def _all_match(
-        self, patterns: tuple[_Pattern, ...], tensors: list[Tensor], found: Match
+        self, patterns: tuple[_Pattern, ...], tensors: list[RuntimeTensor], found: Match
     ) -> Iterator[Match]:
         if not patterns:
             yield found

@@ -16,7 +16,7 @@ FLOAT = np.dtype(np.float32)
 
 
 @define(eq=False)
-class Tensor:
+class RuntimeTensor:
     """A tensor, or a sequence of them. A size that the data decide is at its upper bound."""
 
     shape: tuple[int, ...] = ()
@@ -32,14 +32,16 @@ class Tensor:
     def size(self) -> int:
         return prod(self.shape)
 
-    def like(self, shape: tuple[int, ...] | None = None, dtype: DType | None = None) -> Tensor:
+    def like(
+        self, shape: tuple[int, ...] | None = None, dtype: DType | None = None
+    ) -> RuntimeTensor:
         """A new tensor with this one's contents, in another layout or precision."""
         shape, dtype = shape or self.shape, dtype or self.dtype
         nbytes = prod(shape) * dtype.itemsize
         return evolve(self, shape=shape, dtype=dtype, nbytes=nbytes, declared=())
 
 
-ABSENT = Tensor(is_constant=True)  # an optional input that is left out
+ABSENT = RuntimeTensor(is_constant=True)  # an optional input that is left out
 
 
 @define(eq=False)
@@ -47,12 +49,12 @@ class Kernel:
     """A node. Its inputs include the outer tensors that its `bodies` read."""
 
     name: str
-    inputs: list[Tensor]
-    outputs: list[Tensor]
+    inputs: list[RuntimeTensor]
+    outputs: list[RuntimeTensor]
     attrs: Mapping[str, object] = field(factory=dict)
     bodies: list[KernelGraph] = field(factory=list)
 
-    def input(self, index: int) -> Tensor:
+    def input(self, index: int) -> RuntimeTensor:
         return self.inputs[index] if index < len(self.inputs) else ABSENT
 
     def integer(self, attribute: str, default: int) -> int:
@@ -68,17 +70,17 @@ class KernelGraph:
     """
 
     kernels: list[Kernel]
-    inputs: list[Tensor]
-    outputs: list[Tensor]
+    inputs: list[RuntimeTensor]
+    outputs: list[RuntimeTensor]
     runs: bool = True  # False for a branch that this request does not take.
     is_repeat: bool = False  # True for the later trips of a loop that was unrolled.
 
-    def producers(self) -> dict[Tensor, Kernel]:
+    def producers(self) -> dict[RuntimeTensor, Kernel]:
         return {tensor: kernel for kernel in self.kernels for tensor in kernel.outputs}
 
-    def readers(self) -> dict[Tensor, list[Kernel | None]]:
+    def readers(self) -> dict[RuntimeTensor, list[Kernel | None]]:
         """The kernels that read each tensor. None stands for whoever reads the graph's outputs."""
-        found: dict[Tensor, list[Kernel | None]] = defaultdict(list)
+        found: dict[RuntimeTensor, list[Kernel | None]] = defaultdict(list)
         for kernel in self.kernels:
             for tensor in kernel.inputs:
                 found[tensor].append(kernel)

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import zip_longest
 from typing import TypeAlias
 
-from symshape.analysis.memory.onnxruntime.graph import Kernel, KernelGraph, Tensor
+from symshape.analysis.memory.onnxruntime.graph import Kernel, KernelGraph, RuntimeTensor
 
 Labels: TypeAlias = tuple[Hashable, ...]  # for each axis a number, a name, or None if it is unknown
 
@@ -33,7 +33,7 @@ class ShapeLabels:
 
     def __init__(self, graph: KernelGraph, simplifies_reshapes: bool) -> None:
         self._simplifies_reshapes = simplifies_reshapes
-        self.of: dict[Tensor, Labels] = {
+        self.of: dict[RuntimeTensor, Labels] = {
             x: tuple(dim if isinstance(dim, int) else str(dim) for dim in x.formulas)
             for x in graph.inputs
             if x.formulas
@@ -48,7 +48,7 @@ class ShapeLabels:
                 if not tensor.is_sequence:
                     self.of[tensor] = tuple(self._merged(kernel, tensor))
 
-    def _merged(self, kernel: Kernel, tensor: Tensor) -> Iterator[Hashable]:
+    def _merged(self, kernel: Kernel, tensor: RuntimeTensor) -> Iterator[Hashable]:
         for axis, size in enumerate(tensor.shape):
             formula = tensor.formulas[axis] if tensor.formulas else None
             if isinstance(formula, int):
@@ -58,12 +58,14 @@ class ShapeLabels:
             else:
                 yield None if formula is None else self._inferred(kernel, tensor, axis, formula)
 
-    def _labels(self, tensor: Tensor) -> Labels:
+    def _labels(self, tensor: RuntimeTensor) -> Labels:
         return (
             tensor.shape if tensor.is_constant else self.of.get(tensor, (None,) * len(tensor.shape))
         )
 
-    def _inferred(self, kernel: Kernel, result: Tensor, axis: int, formula: Hashable) -> Hashable:
+    def _inferred(
+        self, kernel: Kernel, result: RuntimeTensor, axis: int, formula: Hashable
+    ) -> Hashable:
         name, from_end = kernel.name, axis - len(result.shape)
         if name in _PRODUCTS and from_end >= -2:
             return self._aligned([kernel.input(from_end + 2)], from_end)
@@ -85,7 +87,7 @@ class ShapeLabels:
             (label for pair in pairs for dim, label in pair if label and dim is formula), None
         )
 
-    def _aligned(self, tensors: Iterable[Tensor], from_end: int) -> Hashable:
+    def _aligned(self, tensors: Iterable[RuntimeTensor], from_end: int) -> Hashable:
         """The one label that these tensors broadcast to on an axis, if there is one."""
         labels = {self._labels(x)[from_end] for x in tensors if len(x.shape) >= -from_end} - {1}
         return labels.pop() if len(labels) == 1 else None

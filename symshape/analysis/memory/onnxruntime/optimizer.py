@@ -11,7 +11,7 @@ from symshape.analysis.memory.onnxruntime.conversions import (
     widen_float16,
 )
 from symshape.analysis.memory.onnxruntime.fusions import fuse
-from symshape.analysis.memory.onnxruntime.graph import Kernel, KernelGraph, Tensor
+from symshape.analysis.memory.onnxruntime.graph import Kernel, KernelGraph, RuntimeTensor
 
 _RANDOM = {
     "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial",
@@ -19,7 +19,9 @@ _RANDOM = {
 }  # fmt: skip
 
 
-def optimise(graph: KernelGraph, block: int, outer: Mapping[Tensor, Tensor] = {}) -> list[Tensor]:
+def optimise(
+    graph: KernelGraph, block: int, outer: Mapping[RuntimeTensor, RuntimeTensor] = {}
+) -> list[RuntimeTensor]:
     """Rewrite a graph and its subgraphs in place. Returns the constants that this computes.
 
     `block` is the number of channels in a block of the NCHWc layout, or 1 if there is none.
@@ -39,10 +41,12 @@ def optimise(graph: KernelGraph, block: int, outer: Mapping[Tensor, Tensor] = {}
     return made + widen_float16(graph)
 
 
-def _simplify(graph: KernelGraph, replacements: dict[Tensor, Tensor]) -> list[Tensor]:
+def _simplify(
+    graph: KernelGraph, replacements: dict[RuntimeTensor, RuntimeTensor]
+) -> list[RuntimeTensor]:
     """Drop kernels that do nothing, merge equal ones, and fold those that read only constants."""
     kept: list[Kernel] = []
-    folded: list[Tensor] = []
+    folded: list[RuntimeTensor] = []
     seen: dict[Hashable, Kernel] = {}
     outputs = set(graph.outputs)
     for kernel in graph.kernels:

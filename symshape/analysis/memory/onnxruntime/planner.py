@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from attrs import define
 
-from symshape.analysis.memory.onnxruntime.graph import Kernel, KernelGraph, Tensor
+from symshape.analysis.memory.onnxruntime.graph import Kernel, KernelGraph, RuntimeTensor
 from symshape.analysis.memory.onnxruntime.labels import Labels
 from symshape.analysis.memory.onnxruntime.reading import ITEM_OVERHEAD
 from symshape.analysis.memory.onnxruntime.workspaces import ALLOCATE_LAST, arena_blocks, heap_bytes
@@ -54,18 +54,24 @@ class KernelSchedule:
     grows: bool = False  # for a loop's body whose sizes change from trip to trip
 
 
-def schedule(graph: KernelGraph, labels: Mapping[Tensor, Labels], threads: int) -> KernelSchedule:
-    return _Planner(graph, labels, threads, owns_outputs=True).schedule
+def schedule(
+    graph: KernelGraph, labels: Mapping[RuntimeTensor, Labels], threads: int
+) -> KernelSchedule:
+    return _AllocationPlanner(graph, labels, threads, owns_outputs=True).schedule
 
 
-class _Planner:
+class _AllocationPlanner:
     """A freed buffer is given to the next tensor of the same shape, however much later that is.
 
     It stays allocated in between, so this reuse can raise the peak.
     """
 
     def __init__(
-        self, graph: KernelGraph, labels: Mapping[Tensor, Labels], threads: int, owns_outputs: bool
+        self,
+        graph: KernelGraph,
+        labels: Mapping[RuntimeTensor, Labels],
+        threads: int,
+        owns_outputs: bool,
     ) -> None:
         self._labels, self._threads, self._owns_outputs = labels, threads, owns_outputs
         self._outputs = set(graph.outputs)
@@ -73,7 +79,7 @@ class _Planner:
             [x for kernel in graph.kernels for x in kernel.inputs] + graph.outputs
         )
         self._erases = any(kernel.name == "SequenceErase" for kernel in graph.kernels)
-        self._buffers: dict[Tensor, ArenaBuffer] = {}
+        self._buffers: dict[RuntimeTensor, ArenaBuffer] = {}
         self._pending: Counter[ArenaBuffer] = Counter()  # how many reads of each are still to come
         self._keys: dict[ArenaBuffer, Hashable] = {}
         self._idle: dict[Hashable, list[ArenaBuffer]] = defaultdict(list)
@@ -103,13 +109,17 @@ class _Planner:
 
     def _body(self, kernel: Kernel, body: KernelGraph) -> KernelSchedule:
         is_loop = kernel.name != "If"  # A branch writes straight into the outputs of its If.
-        inside = _Planner(body, self._labels, self._threads, owns_outputs=is_loop).schedule
+        inside = _AllocationPlanner(
+            body, self._labels, self._threads, owns_outputs=is_loop
+        ).schedule
         inside.repeats = is_loop
         made = (tensor for inner in body.kernels for tensor in inner.outputs)
         inside.grows = is_loop and any(t.formulas is None and not t.is_sequence for t in made)
         return inside
 
-    def _buffer_for(self, tensor: Tensor, kernel: Kernel, step: KernelRun) -> ArenaBuffer | None:
+    def _buffer_for(
+        self, tensor: RuntimeTensor, kernel: Kernel, step: KernelRun
+    ) -> ArenaBuffer | None:
         """None if the tensor lies in memory that this graph does not own."""
         source, key = self._buffers.get(kernel.input(0)), self._key(tensor)
         is_output = tensor in self._outputs
@@ -142,7 +152,7 @@ class _Planner:
         step.allocated.append(buffer)
         return buffer
 
-    def _key(self, tensor: Tensor) -> Hashable:
+    def _key(self, tensor: RuntimeTensor) -> Hashable:
         """Equal for tensors that may share a buffer. None if it shares with no other."""
         labels = self._labels.get(tensor)
         if labels is None or None in labels:

@@ -21,7 +21,13 @@ from symshape.algebra import (
 from symshape.analysis.access import Assignment, DeclaredDims, values_of
 from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.lifetimes import bits_of
-from symshape.analysis.memory.onnxruntime.graph import ABSENT, FLOAT, Kernel, KernelGraph, Tensor
+from symshape.analysis.memory.onnxruntime.graph import (
+    ABSENT,
+    FLOAT,
+    Kernel,
+    KernelGraph,
+    RuntimeTensor,
+)
 from symshape.analysis.memory.onnxruntime.workspaces import is_modelled
 from symshape.engine.ir import Frame, Node, Op, frames_of, subgraphs_of
 from symshape.engine.ir.fallbacks import WrappingOp
@@ -40,9 +46,9 @@ class KernelReader:
     ) -> None:
         self._specialization, self._bounds, self._known = specialization, bounds, point.keys()
         self._point: Values = values_of(point)
-        self._prototypes: dict[tuple[Value, UpperBounds], Tensor] = {}
+        self._prototypes: dict[tuple[Value, UpperBounds], RuntimeTensor] = {}
         self.unknown: dict[str, str] = {}
-        self.constants: dict[str, Tensor] = {}  # those of the main graph
+        self.constants: dict[str, RuntimeTensor] = {}  # those of the main graph
 
     def graph(self, annotations: DeclaredDims) -> KernelGraph:
         source, main = self._specialization, self._specialization.graph
@@ -65,7 +71,7 @@ class KernelReader:
         graph: KernelGraph,
         nodes: Sequence[Node],
         frames_at: Callable[[int], list[Frame]],
-        tensors: MutableMapping[str, Tensor],
+        tensors: MutableMapping[str, RuntimeTensor],
     ) -> None:
         for index, node in enumerate(nodes):
             op, frames = node.op, frames_at(index)
@@ -83,7 +89,9 @@ class KernelReader:
                 body.is_repeat = prefixes[position] in prefixes[:position]
             graph.kernels.append(Kernel(op.name, inputs, outputs, op.attrs, bodies))
 
-    def _inline(self, graph: KernelGraph, frame: Frame, arguments: list[Tensor]) -> list[Tensor]:
+    def _inline(
+        self, graph: KernelGraph, frame: Frame, arguments: list[RuntimeTensor]
+    ) -> list[RuntimeTensor]:
         """Add the nodes of a function, as onnxruntime does, and return its results."""
         body = frame.body
         tensors = self._frame_tensors(frame, graph.runs)
@@ -91,7 +99,9 @@ class KernelReader:
         self._add(graph, body.nodes, frame.inner, tensors)
         return [tensors.get(name, ABSENT) for name in body.outputs]
 
-    def _body(self, frame: Frame, outer: MutableMapping[str, Tensor], runs: bool) -> KernelGraph:
+    def _body(
+        self, frame: Frame, outer: MutableMapping[str, RuntimeTensor], runs: bool
+    ) -> KernelGraph:
         body, runs = frame.body, runs and self._may_hold(frame.condition)
         tensors = ChainMap(self._frame_tensors(frame, runs), outer)
         graph = KernelGraph([], [tensors.get(name, ABSENT) for name in body.inputs], [], runs)
@@ -99,7 +109,7 @@ class KernelReader:
         graph.outputs = [tensors.get(name, ABSENT) for name in body.outputs]
         return graph
 
-    def _frame_tensors(self, frame: Frame, runs: bool) -> dict[str, Tensor]:
+    def _frame_tensors(self, frame: Frame, runs: bool) -> dict[str, RuntimeTensor]:
         bounds = self._bounds.given(frame.condition, frame.facts) if runs else self._bounds
         tensors = self._tensors(frame.values, frame.prefix, bounds, runs)
         for name in frame.body.constants:
@@ -111,7 +121,7 @@ class KernelReader:
 
     def _tensors(
         self, values: Mapping[str, Value], prefix: str, bounds: UpperBounds, runs: bool
-    ) -> dict[str, Tensor]:
+    ) -> dict[str, RuntimeTensor]:
         tensors = {}
         for name, value in values.items():
             if value is None:
@@ -121,12 +131,12 @@ class KernelReader:
                     self._prototypes[value, bounds] = self._tensor(value, bounds)
                 tensors[name] = evolve(self._prototypes[value, bounds])
             except (Unknown, LimitError) as reason:
-                tensors[name] = Tensor()
+                tensors[name] = RuntimeTensor()
                 if runs:
                     self.unknown[prefix + name] = str(reason)
         return tensors
 
-    def _tensor(self, value: Value, bounds: UpperBounds) -> Tensor:
+    def _tensor(self, value: Value, bounds: UpperBounds) -> RuntimeTensor:
         """Raises Unknown, with the reason, if the value has no known size."""
         match value:
             case ConditionalType(dims=None):
@@ -141,7 +151,7 @@ class KernelReader:
                 shape = self._shape(value.dims, bounds)
                 is_exact = all(variables_of(dim) <= self._known for dim in value.shape)
                 nbytes, formulas = _bytes(shape, value.dtype), value.dims if is_exact else None
-                return Tensor(shape, value.dtype or FLOAT, nbytes, formulas, value.values)
+                return RuntimeTensor(shape, value.dtype or FLOAT, nbytes, formulas, value.values)
             case SequenceType():
                 return self._sequence(value, bounds)
             case OptionalType():
@@ -149,7 +159,7 @@ class KernelReader:
             case _:
                 raise Unknown("it is neither a tensor nor a sequence of tensors")
 
-    def _sequence(self, sequence: SequenceType, bounds: UpperBounds) -> Tensor:
+    def _sequence(self, sequence: SequenceType, bounds: UpperBounds) -> RuntimeTensor:
         length = total = 0
         for run in sequence.runs:
             if count := self._size(run.length, bounds):
@@ -159,7 +169,7 @@ class KernelReader:
                 )
                 total += count * (_bytes(shape, sequence.dtype) + ITEM_OVERHEAD)
                 length += count
-        return Tensor((length,), nbytes=total, is_sequence=True)
+        return RuntimeTensor((length,), nbytes=total, is_sequence=True)
 
     def _shape(self, dims: Sequence[Dim | None] | None, bounds: UpperBounds) -> tuple[int, ...]:
         if dims is None:

@@ -13,7 +13,7 @@ from heapq import nlargest
 from typing import NamedTuple
 
 from symshape.analysis.memory.lifetimes import bits_of
-from symshape.analysis.memory.onnxruntime.graph import Kernel, KernelGraph, Tensor
+from symshape.analysis.memory.onnxruntime.graph import Kernel, KernelGraph, RuntimeTensor
 from symshape.engine.ir import Node, Subgraph, TensorType, Value, subgraphs_of
 
 # glibc maps a block apart from its heap, and so can return it, if it is larger than a threshold.
@@ -69,9 +69,9 @@ class WeightMemory(NamedTuple):
 def weight_memory(
     file: ModelFile,
     graph: KernelGraph,
-    made: Sequence[Tensor],
-    read: set[Tensor],
-    mapped: set[Tensor],
+    made: Sequence[RuntimeTensor],
+    read: set[RuntimeTensor],
+    mapped: set[RuntimeTensor],
 ) -> WeightMemory:
     """What the weights take in a session whose optimised graph is `graph`.
 
@@ -83,7 +83,7 @@ def weight_memory(
     is_external = stored > _MAX_MESSAGE
 
     # For each constant, its packed bytes by operator, or 0. Kernels of one operator share a copy.
-    readers: dict[Tensor, dict[str, int]] = defaultdict(dict)
+    readers: dict[RuntimeTensor, dict[str, int]] = defaultdict(dict)
     duplicates = []  # the copies that are packed, found to exist already, and freed
     for kernel in graph.distinct_kernels():
         for index, tensor in enumerate(kernel.inputs):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from math import prod
 from typing import TypeAlias
 
-from symshape.analysis.memory.onnxruntime.graph import ABSENT, FLOAT, Kernel, Tensor
+from symshape.analysis.memory.onnxruntime.graph import ABSENT, FLOAT, Kernel, RuntimeTensor
 
 _Blocks: TypeAlias = Callable[[Kernel, int], list[int]]  # given a kernel and the number of threads
 
@@ -30,7 +30,7 @@ def _output_copies(count: int) -> _Blocks:
     return lambda kernel, _: [kernel.outputs[0].nbytes] * count
 
 
-def _pixels(image: Tensor) -> int:
+def _pixels(image: RuntimeTensor) -> int:
     return prod(image.shape[2:])
 
 

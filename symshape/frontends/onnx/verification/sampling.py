@@ -28,7 +28,7 @@ from symshape.engine.ir.types import Dims
 
 PLAIN_RUNS = 4  # runs at growing sizes, which suffice for a model without quotients or branches
 MAX_RUNS = 12  # in all, counting the runs that aim at one branch or one formula
-MAX_AIMS = 48  # attempts at such runs; each takes a proof and a search
+MAX_TARGETS = 48  # attempts at such runs; each takes a proof and a search
 MAX_ELEMENTS = 1 << 25  # of one tensor, unless the smallest legal sizes give more
 _ATTEMPTS = 4  # at finding legal sizes for one run
 _WIDE_STRIDE = 8  # Multiples of this or more grow fast, so fewer of them are skipped.
@@ -59,7 +59,7 @@ class Sampler:
         solver = Solver.from_facts(self._facts, self._variables)
         for scale in range(PLAIN_RUNS):
             self._add(solver, scale)
-        for aim in islice(self._aims(branches), MAX_AIMS):
+        for aim in islice(self._targets(branches), MAX_TARGETS):
             if len(self._found) < MAX_RUNS and self._facts.prove(aim) is None:
                 solver = Solver.from_facts(self._facts.given(aim), self._variables)
                 if not self._add(solver, 1, aim):
@@ -68,7 +68,7 @@ class Sampler:
             raise ShapeError("found no legal sizes to run the model at; give some with --set")
         return self._found
 
-    def _aims(self, branches: Iterable[Truth]) -> Iterator[Truth]:
+    def _targets(self, branches: Iterable[Truth]) -> Iterator[Truth]:
         """Conditions that no sample meets yet. Each is tested lazily, against all found by then."""
         steerable = set(self._variables)
         sizes = {size: None for shape in self._shapes for size in shape if isinstance(size, Int)}

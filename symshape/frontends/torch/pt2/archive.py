@@ -168,7 +168,7 @@ def _field_names(context: Json) -> list[Json] | None:
 # Small integer constants
 
 
-class _View(NamedTuple):
+class _StorageView(NamedTuple):
     """Where a tensor's elements are in a file of raw bytes. Offset and strides count elements."""
 
     file: Path
@@ -199,15 +199,15 @@ class Constants:
         return [*array.ravel().tolist()]
 
     @cached_property
-    def _views(self) -> dict[str, _View]:
+    def _views(self) -> dict[str, _StorageView]:
         if self._index.name.endswith("_config.json"):
             return _listed_views(self._index)
         return _saved_views(self._index.read_bytes())
 
 
-def _listed_views(table: Path) -> dict[str, _View]:
+def _listed_views(table: Path) -> dict[str, _StorageView]:
     return {
-        name: _View(
+        name: _StorageView(
             table.parent / entry["path_name"],
             entry["tensor_meta"]["storage_offset"]["as_int"],
             [stride["as_int"] for stride in entry["tensor_meta"]["strides"]],
@@ -217,7 +217,7 @@ def _listed_views(table: Path) -> dict[str, _View]:
     }
 
 
-def _saved_views(saved: bytes) -> dict[str, _View]:
+def _saved_views(saved: bytes) -> dict[str, _StorageView]:
     """`torch.save` writes a zip file, with the raw bytes beside a pickle that describes them."""
     if not saved:
         return {}
@@ -228,7 +228,7 @@ def _saved_views(saved: bytes) -> dict[str, _View]:
     ):
         if type(call).__name__ in ("_rebuild_tensor_v2", "_rebuild_tensor_v3"):
             (_, _, key, *_), offset, _, strides, *_ = call.args
-            views[name] = _View(folder / "data" / key, offset, strides)
+            views[name] = _StorageView(folder / "data" / key, offset, strides)
     return views
 
 

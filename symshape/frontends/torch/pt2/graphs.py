@@ -99,7 +99,7 @@ def tagged(union: Json) -> tuple[str, Json]:
 
 def read_graph(source: dict[str, Json], specs: Sequence[Json] = ()) -> Graph:
     """`specs` are the input specs of the whole program, which name its constant inputs."""
-    reader = _GraphReader(source)
+    reader = _JsonGraphReader(source)
     for index, argument in enumerate(items(source["inputs"])):
         constant = fields(fields(specs[index]).get("constant_input", {})) if specs else {}
         reader.add_input(argument, string(constant.get("name") or f"arg{index}"))
@@ -110,7 +110,7 @@ def read_graph(source: dict[str, Json], specs: Sequence[Json] = ()) -> Graph:
     return reader.graph
 
 
-class _GraphReader:
+class _JsonGraphReader:
     """Adds nodes as torch's loader does, with the same names and `getitem` nodes."""
 
     def __init__(self, source: dict[str, Json]) -> None:

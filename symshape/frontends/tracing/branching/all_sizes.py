@@ -26,16 +26,16 @@ _LEAVES: tuple[type[OutputRef | int | float], ...] = (OutputRef, int, float)
 def record_all_paths(tracer: Tracer, first: Recording) -> Recording:
     """Explore the paths around one that has been recorded, and merge them.
 
-    Whatever cannot be explored or merged stays behind a guard.
+    A guard excludes each path that cannot be explored or merged.
     """
     if all(branch.kind == "limit" for branch in first.path.branches):
         return first
     with collector_paused():
-        search = _Search(tracer, first)
+        search = _PathSearch(tracer, first)
         return search.run(uses_joins=False) or search.run(uses_joins=True) or first
 
 
-class _Search:
+class _PathSearch:
     def __init__(self, tracer: Tracer, first: Recording) -> None:
         self._tracer, self._first, self._joins = tracer, first, StatementJoins()
 

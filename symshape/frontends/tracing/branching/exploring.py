@@ -29,7 +29,7 @@ _NODES_PER_FAILED_SEARCH = 5000  # They take about as long as a search for sizes
 
 
 @frozen(eq=False)
-class Path:
+class CodePath:
     """The sizes at which all of these branches' conditions hold, and what is known there."""
 
     branches: tuple[Branch, ...]
@@ -46,7 +46,7 @@ class MadeVariable(NamedTuple):
 
 
 @frozen(eq=False)
-class CompletedPath(Path):
+class CompletedPath(CodePath):
     """A path on which the code ran to its end, with all that it added to the graph.
 
     Nodes are given by their positions in `nodes`.
@@ -81,8 +81,8 @@ class Exploration:
 
     def __init__(self, builder: GraphBuilder, example: Point, limit: int) -> None:
         self.completed: list[CompletedPath] = []
-        self.failed: list[Path] = []  # The code raises on these.
-        self.skipped: list[Path] = []  # Nothing is known about these.
+        self.failed: list[CodePath] = []  # The code raises on these.
+        self.skipped: list[CodePath] = []  # Nothing is known about these.
         self.errors: list[Exception] = []
         self._workspace, self._limit, self._example = workspace_of(builder.engine), limit, example
         self._waiting: list[tuple[float, int, Side, Facts]] = []  # a heap
@@ -108,13 +108,13 @@ class Exploration:
             last = expected[-1]
             is_spent = self.runs >= self._limit or self.work > self._max_nodes
             if is_spent or last.kind in ("value", "limit"):
-                self.skipped.append(Path(expected, facts, None, last.site))
+                self.skipped.append(CodePath(expected, facts, None, last.site))
                 continue
             try:
                 example = _example_for(facts, near, last)
             except UndecidedError:
                 self.work += _NODES_PER_FAILED_SEARCH
-                self.skipped.append(Path(expected, facts, None, last.site))
+                self.skipped.append(CodePath(expected, facts, None, last.site))
                 continue
             if example is not None:
                 yield Side(expected, example)
@@ -162,9 +162,9 @@ class Exploration:
             last = branches[-1:]
             facts = last[0].facts_before.given(last[0].condition) if last else Facts()
             if _is_the_codes_own(error):
-                self.failed.append(Path(branches, facts, None, site_of(error) or site))
+                self.failed.append(CodePath(branches, facts, None, site_of(error) or site))
             else:
-                self.skipped.append(Path(branches, facts, None, site))
+                self.skipped.append(CodePath(branches, facts, None, site))
         if not self.runs:
             self._max_nodes = max(MAX_NODES, MAX_TIMES_FIRST * self.new_nodes)
         self.runs += 1

@@ -25,10 +25,10 @@ from symshape.algebra.expressions.nodes import from_terms, split_constant
 from symshape.algebra.expressions.scalars import is_truth
 from symshape.engine.ir import TensorType, as_dim
 from symshape.engine.ir.types import ValueRange
-from symshape.frontends.tracing.branching.exploring import CompletedPath, Path
+from symshape.frontends.tracing.branching.exploring import CodePath, CompletedPath
 from symshape.ops.control.branch import choice
 
-AnyPath = TypeVar("AnyPath", bound=Path)
+AnyPath = TypeVar("AnyPath", bound=CodePath)
 Item = TypeVar("Item")
 
 
@@ -45,7 +45,7 @@ def split(
 
 
 class FormulaMerger:
-    """A path that is left out of a merge may get any value."""
+    """Merges formulas of some paths. On any other path, the result may have any value."""
 
     def __init__(self, paths: Sequence[CompletedPath]) -> None:
         tensors = {x for p in paths for x in p.values.values() if isinstance(x, TensorType)}
@@ -57,8 +57,8 @@ class FormulaMerger:
         self._conditions = [side for c in conditions for side in (c, negate(c))]
         ranges = (b.condition for path in paths for b in path.branches if b.kind == "range")
         self._fixed = [*{from_terms(split_constant(c.ints[0])[0]): None for c in ranges}]
-        self._sizes_by_value: dict[Path, dict[object, list[Int]]] = {}
-        self._points: dict[Path, Values] = {}
+        self._sizes_by_value: dict[CodePath, dict[object, list[Int]]] = {}
+        self._points: dict[CodePath, Values] = {}
         self._merged: dict[Hashable, Scalar] = {}
         self._types: dict[Hashable, TensorType] = {}
 
@@ -125,17 +125,17 @@ class FormulaMerger:
                     yield start + (end - start) // (at - origin) * (size - origin)
                     break
 
-    def _at_example(self, formula: Scalar, path: Path) -> int | float | None:
+    def _at_example(self, formula: Scalar, path: CodePath) -> int | float | None:
         if path not in self._points:
             self._points[path] = dict((path.example or {}).items())
         return evaluate(formula, self._points[path])
 
-    def _may_equal(self, candidate: Scalar, path: Path, value: Scalar) -> bool:
+    def _may_equal(self, candidate: Scalar, path: CodePath, value: Scalar) -> bool:
         """A quick test at the path's example."""
         found = self._at_example(candidate, path)
         return found == self._at_example(value, path) or (found is None and is_truth(value))
 
-    def equals(self, candidate: Scalar, path: Path, value: Scalar) -> bool:
+    def equals(self, candidate: Scalar, path: CodePath, value: Scalar) -> bool:
         """Whether the two are proven equal on this path."""
         if is_truth(candidate) != is_truth(value) or not self._may_equal(candidate, path, value):
             return False

@@ -32,15 +32,15 @@ from symshape.algebra import (
     variables_of,
 )
 from symshape.analysis.access import workspace_of
-from symshape.engine.ir import Node, Op, Opaque, TensorType, Value, as_tensor_type, map_arguments
-from symshape.engine.ir.rule_op import sharing_key
+from symshape.engine.ir import Node, Op, Opaque, TensorType, Value, as_tensor_type
+from symshape.engine.ir.rule_op import leaves_of, sharing_key
 from symshape.engine.ir.scope import RequirementKind
 from symshape.engine.ir.types import map_formulas
 from symshape.frontends.tracing.branching.exploring import (
+    CodePath,
     CompletedPath,
     Exploration,
     MadeVariable,
-    Path,
 )
 from symshape.frontends.tracing.branching.formulas import FormulaMerger, split
 from symshape.frontends.tracing.examples import is_reachable_limit
@@ -158,7 +158,7 @@ class GraphMerger:
     # What comes before the nodes
 
     def _add_boundaries(self) -> None:
-        """A guard shuts out the skipped paths, and a constraint those on which the code raises."""
+        """Exclude the skipped paths with a guard, and those that raise with a constraint."""
         failed, completed = self._exploration.failed, self._paths
         for site, paths in _by_site(self._exploration.skipped).items():
             inside = dict.fromkeys([*completed, *failed], True) | dict.fromkeys(paths, False)
@@ -417,14 +417,12 @@ class GraphMerger:
         return Alternatives(condition, self._alternatives(then), self._alternatives(otherwise))
 
 
-def _by_site(paths: Iterable[Path]) -> dict[Site, list[Path]]:
-    groups: dict[Site, list[Path]] = defaultdict(list)
+def _by_site(paths: Iterable[CodePath]) -> dict[Site, list[CodePath]]:
+    groups: dict[Site, list[CodePath]] = defaultdict(list)
     for path in paths:
         groups[path.site].append(path)
     return groups
 
 
 def _arguments(op: Op) -> list[object]:
-    leaves: list[object] = []
-    map_arguments(dict(op.attrs), leaves.append)
-    return leaves
+    return leaves_of(dict(op.attrs))

@@ -95,7 +95,7 @@ class StatementJoins:
         self._deleted = {}
         with PATCH_LOCK, ExitStack() as restoring:
             for code in {statement.code for statement in self._joined}:
-                own = {s: _Runner(self, s) for s in self._joined if s.code == code}
+                own = {s: _StatementHook(self, s) for s in self._joined if s.code == code}
                 self._originals[new := rewritten(code, own)] = code
                 for function in self._functions[code]:
                     restoring.callback(setattr, function, "__code__", code)
@@ -104,7 +104,7 @@ class StatementJoins:
             yield
 
 
-class _Runner:
+class _StatementHook:
     """What the rewritten code calls when it gets to a statement."""
 
     def __init__(self, joins: StatementJoins, statement: Statement) -> None:

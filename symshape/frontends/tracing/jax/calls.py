@@ -1,4 +1,4 @@
-"""`Call`: a JAX function with its arguments, seen as a function of a flat list of arrays."""
+"""`JaxCall`: a JAX function with its arguments, seen as a function of a flat list of arrays."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def type_of(array: object) -> TensorType:
     return TensorType(dims, dtype if isinstance(dtype, np.dtype) else None)
 
 
-class Call:
+class JaxCall:
     """Each shape or array in the arguments, which may be any pytrees, is one of the `inputs`.
 
     So are the arrays of a model that is itself a pytree, as those of Flax NNX are. The call then

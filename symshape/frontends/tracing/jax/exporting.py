@@ -27,7 +27,7 @@ from symshape.algebra.constraints.minimize import sharpened
 from symshape.algebra.expressions.nodes import from_terms
 from symshape.frontends.tracing.examples import Point, nearest, value_at
 from symshape.frontends.tracing.jax import internals
-from symshape.frontends.tracing.jax.calls import Call
+from symshape.frontends.tracing.jax.calls import JaxCall
 from symshape.frontends.tracing.recording import Recording
 
 Formula = TypeVar("Formula", Dim, Truth)
@@ -35,7 +35,7 @@ Formula = TypeVar("Formula", Dim, Truth)
 _MAX_CONSTRAINTS = 64  # Finding each lemma takes one run of the code.
 
 
-def dynamic_shapes(call: Call, recording: Recording, facts: Facts) -> dict[str, object]:
+def dynamic_shapes(call: JaxCall, recording: Recording, facts: Facts) -> dict[str, object]:
     """The keyword arguments of `jax.export.symbolic_args_specs`."""
     dims = recording.path.dims.values()
     example = nearest(facts, recording.path.example(), [dim >= 1 for dim in dims])

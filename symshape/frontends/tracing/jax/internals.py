@@ -78,7 +78,7 @@ for _path in _REPLACEABLE.values():
     _private(_path)
 
 
-# Teaching JAX about our numbers
+# Registering our numbers with JAX
 
 
 class NumberType(Protocol):
@@ -171,7 +171,7 @@ def whole_tracebacks() -> Iterator[None]:
 # function that another version of JAX renames costs a guard, and cannot cause a wrong shape.
 
 # These functions test `size == other` only to take a shortcut, or to allow a special case such as
-# broadcasting. If they hear False, they compute the same shapes the long way, or else they raise.
+# broadcasting. If the answer is False, they compute the same shapes the long way, or they raise.
 _SHORTCUTS = frozenset({
     "core.dilate_dim", "core.is_empty_shape",
     "interpreters.batching.broadcast_batcher", "lax.lax._broadcast_in_dim_fwd_rule",

@@ -14,7 +14,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 from symshape.engine.ir import Node, Subgraph, TensorType
 from symshape.engine.ir.rule_op import sharing_key
 from symshape.frontends.tracing.jax import internals
-from symshape.frontends.tracing.jax.calls import Call, type_of
+from symshape.frontends.tracing.jax.calls import JaxCall, type_of
 from symshape.frontends.tracing.jax.numbers import SymbolicNumber, formula_of
 from symshape.frontends.tracing.recording import Recording
 from symshape.frontends.tracing.sites import Site
@@ -29,20 +29,20 @@ _CALLS = {
 _CONVERTED = (SymbolicNumber, np.integer, ClosedJaxpr)
 
 
-class _Step(NamedTuple):
+class _ScopedNode(NamedTuple):
     """A node, and the names of the scopes around it."""
 
     node: Node
     scopes: tuple[str, ...]
 
 
-def record_jaxpr(recording: Recording, call: Call, closed: ClosedJaxpr) -> list[str]:
+def record_jaxpr(recording: Recording, call: JaxCall, closed: ClosedJaxpr) -> list[str]:
     """Add the nodes of a call's jaxpr, and return the names of its outputs.
 
     The arrays that the function is given, and those that it refers to, count as its parameters.
     """
     builder = recording.builder
-    reader = _Reader(_Names(builder.values), {})
+    reader = _JaxprReader(_Names(builder.values), {})
     arguments = [
         reader.converted(name, recording.type_of(name), type_of(variable.aval))
         for name, variable in zip(call.inputs, closed.jaxpr.invars, strict=True)
@@ -62,7 +62,7 @@ def record_jaxpr(recording: Recording, call: Call, closed: ClosedJaxpr) -> list[
 
 def _record_scopes(
     recording: Recording,
-    steps: Sequence[_Step],
+    steps: Sequence[_ScopedNode],
     depth: int,
     read_later: set[str],
     weights: Mapping[str, int],
@@ -100,12 +100,12 @@ class _Names:
         return next(name for name in names if name not in self._taken)
 
 
-class _Reader:
+class _JaxprReader:
     """Collects the nodes and the constants of the graph, or of one body."""
 
     def __init__(self, names: _Names, ops: dict[Hashable, JaxOp]) -> None:
         self._names, self._ops = names, ops
-        self.steps: list[_Step] = []
+        self.steps: list[_ScopedNode] = []
         self.constants: dict[str, TensorType] = {}
         self.arrays: list[str] = []  # the constants that are not literals
 
@@ -155,7 +155,7 @@ class _Reader:
         count = len(op.results)
         outputs = [name] if count == 1 else [f"{name}.{index}" for index in range(count)]
         label = f"{name} at {site}" if site else name
-        self.steps.append(_Step(Node(op, inputs, outputs, label), scopes))
+        self.steps.append(_ScopedNode(Node(op, inputs, outputs, label), scopes))
         return outputs
 
     def _op(self, equation: JaxprEqn, site: Site | None) -> JaxOp:
@@ -176,7 +176,7 @@ class _Reader:
         return formula_of(value) if isinstance(value, _CONVERTED) else value
 
     def _body(self, closed: ClosedJaxpr, site: Site | None) -> Subgraph:
-        reader = _Reader(self._names, self._ops)
+        reader = _JaxprReader(self._names, self._ops)
         inputs = [self._names.new("input") for _ in closed.jaxpr.invars]
         outputs = reader.read(closed, inputs, (), site)
         nodes = [step.node for step in reader.steps]

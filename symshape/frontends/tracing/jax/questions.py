@@ -39,7 +39,7 @@ _SIZE_ERRORS = frozenset({
 
 
 @frozen
-class Check:
+class LearnedConstraint:
     """A constraint that one run has found, as text, so that the next run can state it.
 
     It applies where its `premises` hold, which are the guards that the first run had before it.
@@ -51,7 +51,7 @@ class Check:
 
 
 # The checks, each under the answer to a question that makes JAX raise.
-Checks: TypeAlias = dict[str, list[Check]]
+Checks: TypeAlias = dict[str, list[LearnedConstraint]]
 
 
 @frozen
@@ -75,7 +75,7 @@ class Question:
     guard: Branch | None
     shortcuts: Sequence[Shortcut]  # those that the running functions were denied
 
-    def as_check(self, message: str) -> Check:
+    def as_check(self, message: str) -> LearnedConstraint:
         """What JAX needs, given that it raised because of this answer.
 
         It might not have raised if it had taken a shortcut: for an empty result, or because one of
@@ -86,7 +86,9 @@ class Question:
             for shortcut in self.shortcuts
             if shortcut.is_emptiness or shortcut.size in self.compared
         ]
-        return Check(self.premises, text(any_of([negate(self.held), *exceptions])), message)
+        return LearnedConstraint(
+            self.premises, text(any_of([negate(self.held), *exceptions])), message
+        )
 
 
 class ProbeEnded(BaseException):

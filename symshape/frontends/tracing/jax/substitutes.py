@@ -180,7 +180,7 @@ def _index(original: Function, array: jax.Array, index: object, **options: objec
         return original(array, index, **options)
     at = ellipses[0] if ellipses else len(items)
     items[at : at + 1] = [slice(None)] * (array.ndim - len(taking))
-    ranges: list[_Range] = []
+    ranges: list[_AxisSlice] = []
     shape: list[Dim] = []
     for item in items:
         if item is not None:
@@ -192,7 +192,7 @@ def _index(original: Function, array: jax.Array, index: object, **options: objec
     return lax.reshape(lax.slice(array, *bounds), [*map(numbers.box, shape)])
 
 
-class _Range(NamedTuple):
+class _AxisSlice(NamedTuple):
     """The positions that an index takes of one axis, counted from its end if `is_backward`."""
 
     start: Dim
@@ -208,20 +208,20 @@ def _sizes_in(item: object) -> list[object]:
     return [part for part in (item.start, item.stop, item.step) if part is not None]
 
 
-def _range_of(questions: Questions, item: object, size: Dim) -> _Range:
+def _range_of(questions: Questions, item: object, size: Dim) -> _AxisSlice:
     if not isinstance(item, slice):
         questions.require(size >= 1, "an empty axis cannot be indexed")
         # JAX moves an index that is out of range to the nearest end.
         index = _dim(item)
         position = clamp(select(index < 0, index + size, index), 0, size - 1)
-        return _Range(position, position + 1, 1, 1)
+        return _AxisSlice(position, position + 1, 1, 1)
     ends = (None if end is None else _dim(end) for end in (item.start, item.stop, item.step))
     start, _, step, length = _dims(questions.apply("slice_bounds", slice(*ends), size))
     if is_backward := questions.decide(step < 0):
         start, step = size - 1 - start, -step
     limit = minimum(start + length * step, size)
     # JAX computes the length as `limit - start`, which should give back our shorter formula.
-    return _Range(limit - length if step == 1 else start, limit, step, length, is_backward)
+    return _AxisSlice(limit - length if step == 1 else start, limit, step, length, is_backward)
 
 
 def _plan_einsum(

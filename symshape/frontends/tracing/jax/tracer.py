@@ -13,7 +13,7 @@ from symshape.algebra import Facts, ShapeError, Truth, negate, text, variables_o
 from symshape.api.builder import GraphBuilder
 from symshape.frontends.tracing.examples import Point, by_name, nearest, sizes_text, value_at
 from symshape.frontends.tracing.jax import errors, exporting, internals
-from symshape.frontends.tracing.jax.calls import Call, type_of
+from symshape.frontends.tracing.jax.calls import JaxCall, type_of
 from symshape.frontends.tracing.jax.jaxprs import record_jaxpr
 from symshape.frontends.tracing.jax.numbers import Numbers
 from symshape.frontends.tracing.jax.questions import (
@@ -31,17 +31,18 @@ from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill, RetryEr
 
 
 @define
-class _Concessions:
-    """What the code needs in order to run at these sizes, although it costs guards."""
+class _ExtraGuards:
+    """The extra guards without which JAX cannot run the code at these sizes."""
 
     sizes: dict[str, int]
     takes_shortcuts: bool = False
     fixed: dict[str, Site] = field(factory=dict)  # dims that must be ints, each with its line
 
     def widen(self, questions: Questions, site: Site, denied: Sequence[Shortcut] = ()) -> bool:
-        """Concede more after a run that failed only because sizes were symbolic, if that can be.
+        """Allow more guards after a run that failed only because sizes were symbolic.
 
-        The suspects are a shortcut that JAX missed, then a size that it did not get, then all dims.
+        It first lets JAX take a shortcut that it was denied, then fixes a size that JAX wanted as
+        an int, and at last fixes all dims. Returns False if nothing is left to try.
         """
         example = questions.path.example()
         self.sizes = by_name(example)
@@ -71,11 +72,11 @@ class JaxTracer:
         self.function, self.arguments = function, arguments
         self._checks: Checks = {}
         self._probed: set[tuple[str, ...]] = set()  # each guard that was probed, after its premises
-        self._concessions: dict[str, _Concessions] = {}  # by the example with which a run starts
+        self._extra_guards: dict[str, _ExtraGuards] = {}  # by the example with which a run starts
 
     @property
-    def _call(self) -> Call:
-        return Call(self.function, self.arguments)
+    def _call(self) -> JaxCall:
+        return JaxCall(self.function, self.arguments)
 
     def declare_inputs(self, builder: GraphBuilder) -> None:
         self._call.declare_inputs(builder)
@@ -83,7 +84,7 @@ class JaxTracer:
     def record(self, recording: Recording) -> None:
         call, questions = self._call, Questions(recording, self._checks)
         start = by_name(recording.path.example())
-        needs = self._concessions.setdefault(sizes_text(start), _Concessions(start))
+        needs = self._extra_guards.setdefault(sizes_text(start), _ExtraGuards(start))
         recording.path.prefer(needs.sizes)
         with symbolic_sizes(self.function), internals.whole_tracebacks():
             try:
@@ -98,7 +99,7 @@ class JaxTracer:
         recording.result = jax.tree.structure(result).unflatten(map(OutputRef, names))
         recording.path.is_over = True
 
-    def _run(self, questions: Questions, needs: _Concessions) -> tuple[ClosedJaxpr, object]:
+    def _run(self, questions: Questions, needs: _ExtraGuards) -> tuple[ClosedJaxpr, object]:
         """The jaxpr, and the result with a `ShapeDtypeStruct` for each array."""
         numbers = Numbers(questions)
         questions.takes_shortcuts = needs.takes_shortcuts
@@ -120,7 +121,7 @@ class JaxTracer:
 
     # Errors
 
-    def _explain(self, questions: Questions, error: Exception, needs: _Concessions) -> NoReturn:
+    def _explain(self, questions: Questions, error: Exception, needs: _ExtraGuards) -> NoReturn:
         """Learn from a failed run and raise `RetryError`, or else raise the error that it shows."""
         if isinstance(error, ShapeError):
             raise error
@@ -159,7 +160,7 @@ class JaxTracer:
         known.append(check)
         return True
 
-    def _probe_guards(self, questions: Questions, needs: _Concessions) -> None:
+    def _probe_guards(self, questions: Questions, needs: _ExtraGuards) -> None:
         """Raise `RetryError` if some guards turn out to be checks."""
         has_learned, example = False, questions.path.example()
         for question in questions.asked:
@@ -172,7 +173,7 @@ class JaxTracer:
         if has_learned:
             raise RetryError
 
-    def _probe(self, point: Point, answer: str, needs: _Concessions) -> bool:
+    def _probe(self, point: Point, answer: str, needs: _ExtraGuards) -> bool:
         """Run at these sizes up to an answer. Returns whether that has found a check."""
         builder = new_builder()
         self.declare_inputs(builder)

@@ -261,7 +261,7 @@ def weights_of(module: torch.nn.Module) -> Mapping[str, torch.Tensor | None]:
     return {**module._parameters, **module._buffers}
 
 
-class Arithmetic(Protocol):
+class FormulaArithmetic(Protocol):
     """Computes and decides formulas for a `SymNode`. `Numbers` implements it."""
 
     def calculate(self, operator: str, *operands: Formula) -> Formula: ...
@@ -272,7 +272,7 @@ class Arithmetic(Protocol):
     def require(self, condition: Formula) -> None: ...
 
 
-Owner = TypeVar("Owner", bound=Arithmetic)
+Owner = TypeVar("Owner", bound=FormulaArithmetic)
 
 
 class SymNode(Generic[Owner]):
@@ -353,10 +353,10 @@ class SymNode(Generic[Owner]):
     str = _graph_repr
 
 
-def _node_method(operator: str) -> Callable[..., SymNode[Arithmetic]]:
+def _node_method(operator: str) -> Callable[..., SymNode[FormulaArithmetic]]:
     def method(
-        self: SymNode[Arithmetic], *others: SymNode[Arithmetic] | None
-    ) -> SymNode[Arithmetic]:
+        self: SymNode[FormulaArithmetic], *others: SymNode[FormulaArithmetic] | None
+    ) -> SymNode[FormulaArithmetic]:
         operands = [other.expr for other in others if other is not None]
         return SymNode(self.arithmetic.calculate(operator, self.expr, *operands), self.arithmetic)
 

@@ -17,7 +17,7 @@ from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.intercepting.operators import Recorder
 from symshape.frontends.tracing.torch.internals import Args
 from symshape.frontends.tracing.torch.values.numbers import SymbolicInt
-from symshape.frontends.tracing.torch.values.tensors import Memory, Operand
+from symshape.frontends.tracing.torch.values.tensors import GraphTensor, Memory
 
 
 class JoinedTensors:
@@ -55,10 +55,10 @@ class JoinedTensors:
         layout: Sequence[Dim] | None,
         on_write: Callable[[], None] | None,
     ) -> torch.Tensor:
-        operands = [side.handle for side in sides if isinstance(side.handle, Operand)]
+        operands = [side.handle for side in sides if isinstance(side.handle, GraphTensor)]
         is_stale = any(operand.writes != operand.memory.writes for operand in operands)
         merged = as_tensor_type(self._tensors.path.builder.values[name])
-        result = Operand(name, merged, Memory(writes=int(is_stale)), 0)
+        result = GraphTensor(name, merged, Memory(writes=int(is_stale)), 0)
         if on_write is not None:
             for operand in (result, *operands):
                 operand.memory.on_write = on_write

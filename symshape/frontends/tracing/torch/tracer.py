@@ -53,7 +53,7 @@ from symshape.frontends.tracing.torch.values.numbers import (
     UnhashableError,
     math_on_sizes,
 )
-from symshape.frontends.tracing.torch.values.tensors import Memory, Operand, TensorTable
+from symshape.frontends.tracing.torch.values.tensors import GraphTensor, Memory, TensorTable
 from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill, RetryError
 
 _DECLARED = (str, torch.Tensor, IntegerArgument)
@@ -125,7 +125,7 @@ class TorchTracer:
         def make_input(name: str, entry: object) -> object:
             if isinstance(entry, IntegerArgument):
                 return recorder.numbers.box(entry.formula(recording.builder))
-            return tensors.symbolic(Operand(name, recording.type_of(name), Memory(), 0))
+            return tensors.symbolic(GraphTensor(name, recording.type_of(name), Memory(), 0))
 
         def refer(value: object) -> OutputRef:
             if isinstance(value, torch.Tensor):

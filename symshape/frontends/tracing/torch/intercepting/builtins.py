@@ -84,7 +84,7 @@ _CONVERSIONS = {
     called("int"): Conversion(int, _CONVERTIBLE, _to_int),
     called("float"): Conversion(float, _CONVERTIBLE, _to_float),
 }
-# These spare paths when all sizes are covered.
+# With `all_sizes`, these avoid a branch, and so a path to explore.
 _FOR_ALL_SIZES = {
     "min": _extreme(min, torch.sym_min),
     "max": _extreme(max, torch.sym_max),

@@ -30,8 +30,8 @@ from symshape.frontends.tracing.torch.internals import Args, Kwargs
 from symshape.frontends.tracing.torch.values.numbers import SYMBOLIC_NUMBERS, Numbers
 from symshape.frontends.tracing.torch.values.strides import may_test_identity
 from symshape.frontends.tracing.torch.values.tensors import (
+    GraphTensor,
     Memory,
-    Operand,
     SymbolicTensor,
     TensorTable,
     fold_constants,
@@ -159,7 +159,7 @@ class Recorder:
         result = self._result(*made[0], op, traits, operands) if made else None
         return self._reshape_in_place(func, args[0], result) if info.reshapes else result
 
-    def _as_operand(self, argument: Argument) -> Operand | None:
+    def _as_operand(self, argument: Argument) -> GraphTensor | None:
         kind = type(argument)
         is_tensor = kind is SymbolicTensor or issubclass(kind, torch.Tensor)
         return self.tensors.operand(argument) if is_tensor else None
@@ -189,7 +189,7 @@ class Recorder:
     # Results
 
     def _result(
-        self, name: str, value: Value, op: AtenOp, traits: Traits, operands: list[Operand]
+        self, name: str, value: Value, op: AtenOp, traits: Traits, operands: list[GraphTensor]
     ) -> object:
         """Convert one output of a node to the object that the traced code receives."""
         if type(value) is not TensorType:
@@ -207,10 +207,10 @@ class Recorder:
             memory = operands[int(name.rpartition(".")[2]) if is_one_each else 0].memory
         else:
             memory = Memory()
-        return self.tensors.symbolic(Operand(name, value, memory, memory.writes))
+        return self.tensors.symbolic(GraphTensor(name, value, memory, memory.writes))
 
     def _returns_input(
-        self, traits: Traits, given: Kwargs, operand: Operand, name: str, result: Value
+        self, traits: Traits, given: Kwargs, operand: GraphTensor, name: str, result: Value
     ) -> bool:
         """Whether an operator in `MAY_RETURN_INPUT` returns its input object in this call."""
         made, before = as_tensor_type(result), operand.type
@@ -236,7 +236,7 @@ class Recorder:
         self.tensors.strides.check(self._recording.builder.step_count - 1)
 
     def place(
-        self, tensor: Operand, shape: Sequence[Dim], strides: Sequence[Dim], offset: Dim
+        self, tensor: GraphTensor, shape: Sequence[Dim], strides: Sequence[Dim], offset: Dim
     ) -> str:
         """Add a node that gives a tensor this layout, and return the name of its result."""
         rule = self._recording.builder.engine.rules.find("python::strided")
@@ -269,7 +269,7 @@ class Recorder:
         traits: Traits,
         args: Args,
         kwargs: Kwargs,
-        operands: list[Operand],
+        operands: list[GraphTensor],
     ) -> object:
         """Record an operator that writes to its arguments, such as `add_` or one with `out=`."""
         operator = op.operator
@@ -288,7 +288,7 @@ class Recorder:
             return None
         name, value, target = made[0][0], as_tensor_type(made[0][1]), targets[0]
         old = self.tensors.operand(target)
-        new = Operand(name, value, old.memory, old.memory.writes)
+        new = GraphTensor(name, value, old.memory, old.memory.writes)
         if operator.variant == "out" and value.dims != old.type.dims:
             return self._reshape_in_place(operator.name, target, self.tensors.symbolic(new))
         self.tensors.rebind(target, new)
@@ -308,7 +308,7 @@ class Recorder:
         return targets
 
     def _add_functional(
-        self, op: AtenOp, operands: list[Operand]
+        self, op: AtenOp, operands: list[GraphTensor]
     ) -> list[tuple[str, Value]] | None:
         """Record `n += 1` on a small tensor as `n + 1`, so that its elements stay known."""
         before = operands[0].type
@@ -342,7 +342,7 @@ class Recorder:
         )
 
     def _without_rule(
-        self, func: OpOverload, args: Args, kwargs: Kwargs, operands: list[Operand], reason: str
+        self, func: OpOverload, args: Args, kwargs: Kwargs, operands: list[GraphTensor], reason: str
     ) -> object:
         """Trace the operator's decomposition, or else the kernel that torch's compiler uses."""
         was_exact, self.numbers.is_exact = self.numbers.is_exact, True
@@ -374,7 +374,7 @@ def _as_constant(constant: Argument) -> object:
     return internals.formula_of(constant) if is_symbolic else plain(constant)
 
 
-def _is_stale(operands: list[Operand]) -> bool:
+def _is_stale(operands: list[GraphTensor]) -> bool:
     for operand in operands:  # noqa: SIM110 (`any` takes twice as long, for each operator.)
         if operand.writes != operand.memory.writes:
             return True

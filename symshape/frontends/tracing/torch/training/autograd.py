@@ -33,7 +33,7 @@ from symshape.frontends.tracing.torch.training.resampling import symbolic_resamp
 from symshape.frontends.tracing.torch.values.tensors import SymbolicTensor
 
 
-class _Leaf(NamedTuple):
+class _SavedTensor(NamedTuple):
     """A real tensor, as it was before the run."""
 
     tensor: Tensor
@@ -47,7 +47,7 @@ class AutogradMode(FunctionMode):
     def __init__(self, recorder: Recorder, modules: ModuleTracker) -> None:
         super().__init__(recorder)
         self._modules = modules
-        self._leaves: dict[int, _Leaf] = {}
+        self._leaves: dict[int, _SavedTensor] = {}
         self._trained: dict[int, Tensor] = {}
         self._optimizers: list[torch.optim.Optimizer] = []
 
@@ -120,7 +120,7 @@ class AutogradMode(FunctionMode):
 
     def _save(self, tensor: Tensor) -> None:
         if type(tensor) is not SymbolicTensor and id(tensor) not in self._leaves and tensor.is_leaf:
-            self._leaves[id(tensor)] = _Leaf(tensor, tensor.grad, tensor.requires_grad)
+            self._leaves[id(tensor)] = _SavedTensor(tensor, tensor.grad, tensor.requires_grad)
             tensor.grad = None
 
     def _on_leaf(self, func: Function, tensor: Tensor, *args: object, **kwargs: object) -> object:

@@ -1,4 +1,4 @@
-"""`Lifetimes`: notes when the traced code, or autograd, lets go of each tensor."""
+"""`ReleaseTracker`: notes when the traced code, or autograd, lets go of each tensor."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections import defaultdict
 from symshape.api.builder import GraphBuilder
 
 
-class Lifetimes:
+class ReleaseTracker:
     """Tensors go by their names in the graph. Several tensor objects may have one name."""
 
     def __init__(self, builder: GraphBuilder) -> None:
@@ -29,7 +29,7 @@ class Lease:
 
     __slots__ = ("_lifetimes", "_name")
 
-    def __init__(self, lifetimes: Lifetimes, name: str) -> None:
+    def __init__(self, lifetimes: ReleaseTracker, name: str) -> None:
         self._lifetimes, self._name = lifetimes, name
         lifetimes.holders[name] += 1
 

@@ -11,7 +11,7 @@ from symshape.engine.ir import Dims, Unknown, as_tensor_type
 from symshape.frontends.tracing.bytecode import compares_identities, running_frames
 from symshape.frontends.tracing.sites import is_users, package_of
 from symshape.frontends.tracing.torch.values.numbers import Boxed, Numbers
-from symshape.ops.aten.strides.analysis import Case, StrideAnalysis
+from symshape.ops.aten.strides.analysis import SizeCase, StrideAnalysis
 from symshape.ops.aten.strides.checks import needs_of
 from symshape.ops.aten.strides.layout import CONTIGUOUS, Layout, allocated, is_contiguous, is_empty
 
@@ -50,7 +50,7 @@ class Strides:
             sizes = [maximum(size, 1) for size in shape]
             return True, [*(prod(sizes[axis + 1 :]) for axis in range(len(shape))), 0]
 
-        def number(index: int, case: Case) -> Dim:
+        def number(index: int, case: SizeCase) -> Dim:
             layout = case.known_layout(name)
             return case.simplify([*layout.strides, layout.offset][index])
 
@@ -85,7 +85,7 @@ class Strides:
         return self._number(name, lambda layout: layout.offset)
 
     def _number(self, name: str, read: Callable[[Layout], Dim]) -> Boxed:
-        def question(case: Case) -> Dim:
+        def question(case: SizeCase) -> Dim:
             return case.simplify(read(case.known_layout(name)))
 
         shape = self._shape(name)
@@ -113,7 +113,7 @@ class Strides:
             return True
         filled = self._shape(name) if memory_format == CONTIGUOUS else ()
 
-        def question(case: Case) -> Truth:
+        def question(case: SizeCase) -> Truth:
             return is_contiguous(case.layout(name), memory_format)
 
         try:
@@ -126,7 +126,7 @@ class Strides:
     def is_uncopied(self, name: str) -> bool:
         """Whether the operator that made this tensor, such as `contiguous`, made no copy."""
 
-        def question(case: Case) -> bool:
+        def question(case: SizeCase) -> bool:
             return case.known_layout(name).is_view
 
         try:
@@ -143,7 +143,7 @@ class Strides:
         layout = case.layout(name)
         return allocated(case, layout) if layout.known_strides is None else layout
 
-    def typically(self, name: str, test: Callable[[Case, Layout], Truth]) -> bool:
+    def typically(self, name: str, test: Callable[[SizeCase, Layout], Truth]) -> bool:
         case = self.analysis.typical
         return case.holds(test(case, self.typical(name)))
 

@@ -25,7 +25,7 @@ from symshape.frontends.tracing.path import ExecutionPath
 from symshape.frontends.tracing.sites import package_of
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
-from symshape.frontends.tracing.torch.values.lifetimes import Lease, Lifetimes
+from symshape.frontends.tracing.torch.values.lifetimes import Lease, ReleaseTracker
 from symshape.frontends.tracing.torch.values.numbers import SYMBOLIC_NUMBERS, Boxed, Numbers
 from symshape.frontends.tracing.torch.values.strides import Strides
 
@@ -70,7 +70,7 @@ class Memory:
 
 
 @define(eq=False)
-class Operand:
+class GraphTensor:
     """A tensor as a value of the graph. A write to `memory` invalidates the elements in `type`."""
 
     name: str
@@ -87,7 +87,7 @@ class SymbolicTensor(torch.Tensor):
 
     __torch_function__ = internals.no_torch_function
 
-    operand: Operand
+    operand: GraphTensor
     tensors: TensorTable
     # These hide the base class's descriptors, so that each instance can hold its own.
     shape: torch.Size = None
@@ -206,7 +206,7 @@ class TensorTable:
         numbers: Numbers,
         device: torch.device,
         apply: Callable[[OpOverload, Args, Kwargs], object],
-        place: Callable[[Operand, Sequence[Dim], Sequence[Dim], Dim], str],
+        place: Callable[[GraphTensor, Sequence[Dim], Sequence[Dim], Dim], str],
         grad: bool,
     ) -> None:
         """`place` adds a node that gives a constant the strides of a real tensor."""
@@ -214,16 +214,16 @@ class TensorTable:
         self.numbers, self.device, self.apply = numbers, device, apply
         self.path: ExecutionPath = numbers.path
         self._workspace = workspace_of(self.path.builder.engine)
-        self.strides, self.lifetimes = Strides(numbers), Lifetimes(self.path.builder)
+        self.strides, self.lifetimes = Strides(numbers), ReleaseTracker(self.path.builder)
         self.writes = 0  # to any tensor's elements or shape
         self.weight_names: dict[int, str] = {}
         # Each key is an object's `id`. The entry holds that object, so that the `id` is not reused.
-        self._constants: dict[int, tuple[Operand, torch.Tensor]] = {}
+        self._constants: dict[int, tuple[GraphTensor, torch.Tensor]] = {}
         self._memories: dict[int, tuple[Memory, object]] = {}
         self.computed: set[str] = set()  # the constants that this run has made
         self._templates: dict[tuple[Dims, torch.dtype], tuple[torch.Size, torch.Tensor]] = {}
 
-    def symbolic(self, operand: Operand) -> SymbolicTensor:
+    def symbolic(self, operand: GraphTensor) -> SymbolicTensor:
         dims, dtype = operand.type.shape, _TORCH_DTYPES[operand.type.dtype]
         is_usual = not self._grad and internals.can_use_templates()
         tensor: SymbolicTensor
@@ -240,7 +240,7 @@ class TensorTable:
         }  # fmt: skip
         return tensor
 
-    def operand(self, tensor: torch.Tensor) -> Operand:
+    def operand(self, tensor: torch.Tensor) -> GraphTensor:
         """The value of the graph that a symbolic or a real tensor stands for."""
         if type(tensor) is SymbolicTensor:
             if tensor.tensors is not self or self.path.is_over:
@@ -275,7 +275,7 @@ class TensorTable:
         self._constants = {key: x for key, x in self._constants.items() if x[0].name in values}
         self.strides.forget()
 
-    def rebind(self, tensor: torch.Tensor, operand: Operand) -> None:
+    def rebind(self, tensor: torch.Tensor, operand: GraphTensor) -> None:
         """Make a tensor stand for another value of the graph, after something has written to it."""
         if type(tensor) is SymbolicTensor:
             tensor.operand = operand
@@ -307,7 +307,7 @@ class TensorTable:
             self._memories[id(storage)] = memory, storage
         return self._memories[id(storage)][0]
 
-    def _constant(self, real: torch.Tensor) -> Operand:
+    def _constant(self, real: torch.Tensor) -> GraphTensor:
         graph, memory = self._workspace.graph, self.memory(real)
         name = self.weight_names.get(id(real), "constant")
         while name in graph.values or name == "constant":
@@ -316,7 +316,7 @@ class TensorTable:
         self.path.builder.constant(name, _type_of(real, is_known))
         if memory.owned:
             self.computed.add(name)
-        operand = Operand(name, as_tensor_type(graph.values[name]), memory, memory.writes)
+        operand = GraphTensor(name, as_tensor_type(graph.values[name]), memory, memory.writes)
         # Even the strides of axes of size 1 matter: they can make a convolution channels-last.
         is_strided = real.layout == torch.strided
         if is_strided and (real.storage_offset() or real.stride() != _default_strides(real.shape)):
