@@ -6,7 +6,7 @@ start. So a witness that is not legal can cost a proof, but can never make a ver
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import filterfalse
 from math import inf
 from typing import overload
@@ -23,6 +23,7 @@ from symshape.algebra.prover.search import Search
 _REPAIR_STEPS = 500  # A point that stays illegal only costs speed, so little effort is spent.
 _MAX_PENDING_COPIED = 4  # With more, catching up once is cheaper than doing so in every copy.
 _MAX_MOVED = 4  # variables tried for one move; each try evaluates all the facts on it
+_MAX_NEWEST_FIRST = 32  # broken facts; more are repaired in the order of their statement
 _FACTS_TO_BEGIN_WITH = 8  # A search adds the other facts when a model breaks them.
 _STRIDE = 5040  # Every small divisor divides it, so a step this long shows a quotient's slope.
 _FAR = _STRIDE << 64  # a size so large that formulas still differ after dozens of halvings
@@ -31,12 +32,14 @@ _FAR = _STRIDE << 64  # a size so large that formulas still differ after dozens 
 class Relations:
     """The facts that ranges cannot express, indexed by each of their variables, oldest first."""
 
-    __slots__ = ("_by_variable",)
+    __slots__ = ("_by_variable", "_unshared")
 
-    def __init__(self, by_variable: dict[Variable, tuple[Cond, ...]] | None = None) -> None:
+    def __init__(self, by_variable: dict[Variable, list[Cond]] | None = None) -> None:
         self._by_variable = by_variable or {}
+        self._unshared: set[Variable] = set()  # No copy holds their lists, so those may grow.
 
     def copy(self) -> Relations:
+        self._unshared = set()
         return Relations(self._by_variable.copy())
 
     def __contains__(self, fact: Cond) -> bool:
@@ -45,7 +48,7 @@ class Relations:
     def __iter__(self) -> Iterator[Cond]:
         return iter(self.touching(self._by_variable))
 
-    def of(self, var: Variable) -> tuple[Cond, ...]:
+    def of(self, var: Variable) -> Sequence[Cond]:
         return self._by_variable.get(var, ())
 
     def mention(self, variables: Iterable[Variable]) -> bool:
@@ -60,15 +63,18 @@ class Relations:
         return list(facts)
 
     def add(self, fact: Cond) -> None:
+        for var in fact.variables - self._unshared:
+            self._by_variable[var] = list(self.of(var))
+        self._unshared |= fact.variables
         for var in fact.variables:
-            self._by_variable[var] = (*self._by_variable.get(var, ()), fact)
+            self._by_variable[var].append(fact)
 
-    def pop(self, var: Variable) -> tuple[Cond, ...]:
+    def pop(self, var: Variable) -> Sequence[Cond]:
         """Remove and return the facts that mention a variable."""
         facts = self.of(var)
         gone = set(facts)
         for other in {other for fact in facts for other in fact.variables}:
-            self._by_variable[other] = tuple(filterfalse(gone.__contains__, self.of(other)))
+            self._by_variable[other] = list(filterfalse(gone.__contains__, self.of(other)))
         return facts
 
     def connected(self, variables: Iterable[Variable]) -> set[Variable]:
@@ -158,7 +164,9 @@ class Witness:
                 facts += self._relations.of(var)
         broken = [fact for fact in facts if not self._evaluate(fact)]
         waiting = set(broken)
-        for fact in reversed(broken):  # Repairing the newest often repairs the others too.
+        # Repairing the newest often repairs the others too. But each move is checked against the
+        # facts that were repaired before it, and newer facts tend to have more variables.
+        for fact in reversed(broken) if len(broken) <= _MAX_NEWEST_FIRST else broken:
             waiting.discard(fact)
             if not self._evaluate(fact) and not self._repair(fact, waiting):
                 self._unmet.append(fact)

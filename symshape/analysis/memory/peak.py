@@ -205,8 +205,23 @@ def peak_terms(candidates: PeakCandidates, sizes: Sequence[Dim], facts: Facts) -
     if len(first) <= _MAX_REPEATED_TERMS:
         return _possible_maxima([*accumulate([first, *changes], _plus)], facts)
     # Each of n formulas would repeat the sizes of n inputs, so add those once, outside the maximum.
-    gains = _possible_maxima([*accumulate([{}, *changes], _plus)], facts)
-    return [from_terms(first.items()) + maximum(*gains)]
+    return [from_terms(first.items()) + _highest_gain(changes, facts)]
+
+
+def _highest_gain(changes: list[Polynomial], facts: Facts) -> Dim:
+    """The greatest of the running totals of some changes, from 0 on.
+
+    A long list is halved. The first half's total is then written once, not in each later total.
+    """
+    if len(changes) <= _MAX_REPEATED_TERMS:
+        totals = _without_dominated([*accumulate([{}, *changes], _plus)], facts)
+        return maximum(*(from_terms(total.items()) for total in totals))
+    early, late = changes[: len(changes) // 2], changes[len(changes) // 2 :]
+    so_far: Counter[Monomial] = Counter()
+    for change in early:
+        so_far.update(change)
+    later = from_terms(so_far.items()) + _highest_gain(late, facts)
+    return maximum(_highest_gain(early, facts), later)
 
 
 def _plus(one: Polynomial, other: Polynomial) -> Polynomial:

@@ -46,6 +46,7 @@ from symshape.engine.update.refusals import names_text
 from symshape.engine.update.specialization import CompiledFunction, Specialization
 
 MAX_SPLITS = 4  # on one path; each doubles the specializations
+_MAX_NAMED_DIMS = 32  # in one message; a sum of n inputs has n checks, each on all dims before it
 _UNKNOWN = Var("unknown", "unknown")  # No schedule computes it.
 
 
@@ -360,6 +361,9 @@ def _assertions(
 
 def in_words(specialization: Specialization, check: Check) -> str:
     """A condition with its cause: `height % 4 == 0, needed by Concat 'join'`."""
+    count = len(variables_of(check.condition))
+    if count > _MAX_NAMED_DIMS:
+        return f"a condition on {count} dims, {check.cause(specialization.nodes)}"
     return specialization.summary.simplest(check).in_words(specialization.nodes)
 
 
