@@ -6,7 +6,7 @@ that is not taken. A condition is 0, 1 or LOST. A double has a separate flag tha
 In this source, `$` stands for the prefix of names, and `@` for that of macros.
 
 A symbol's `to_c()` is one expression, which cannot check anything (`c_expression`). Instead,
-`overflow.py` shows beforehand that no step overflows.
+`overflow.py` finds the sizes up to which no step overflows, and a comment in the result says so.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ from symshape.algebra.expressions.nodes import Sum
 from symshape.algebra.expressions.operators import FORMULA_OPERATORS, ROUNDINGS
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import OVERFLOWED, PASSED, Choice, Function, Result, Sizes
-from symshape.codegen.overflow import INT64_MAX, Bounds, require_no_overflow, steps_of
+from symshape.codegen.overflow import INT64_MAX, Bounds, overflow_limit, steps_of
 from symshape.codegen.tree import (
     UNKNOWN_SIGNS,
     Formula,
@@ -319,11 +319,14 @@ _REPEATING = {  # the operators whose template repeats an operand, with the oper
 
 
 def c_expression(value: Scalar, holds: Prover, bounds: Bounds) -> str:
-    """One C expression. It is in brackets unless it is a single name, number or call."""
+    """One C expression. It is in brackets unless it is a single name, number or call.
+
+    If it needs a limit on variables that have no bound, it ends in a comment that states it.
+    """
     value = _with_nested_divisions(value, holds)
     source = _Inliner(division_signs(value, holds), bounds.keys()).whole(tree_of(value))
-    require_no_overflow(tree_of(value), bounds)
-    return source
+    limit = overflow_limit(tree_of(value), bounds)
+    return f"{source} /* may overflow unless {limit} */" if limit else source
 
 
 def _with_nested_divisions(value: Scalar, holds: Prover) -> Scalar:

@@ -6,7 +6,9 @@ Generated functions hold only numbers and names that are made up here.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
+from typing import ClassVar
 
 from symshape.algebra import Expr, Scalar
 from symshape.codegen.lowering import Schedule
@@ -80,6 +82,46 @@ function trueDivide(a, b) {
 }
 """
 
+# Interval arithmetic. An operator that is monotonic in each operand has its extremes at the corners.
+_POINTS = "".join(f"  {op}: (a, b, c) => {t.format(*'abc')},\n" for op, t in _TEMPLATES.items())
+INTERVAL_PRELUDE = (
+    f"const OPERATORS = {{\n{_POINTS}}};\n"
+    """
+// An interval is [least, greatest], or null for a number without known bounds.
+const EITHER = [false, true];
+const CONDITIONS = new Set(["ge", "eq", "ne", "flt", "fle", "feq"]);
+const isPoint = (x) => x !== null && Object.is(x[0], x[1]);
+const straddles = (x, turn) => !isPoint(x) && x[0] <= turn && turn <= x[1];
+const isNumber = (end) => typeof end !== "number" || Number.isFinite(end);
+
+function hull(ends) {
+  if (typeof ends[0] !== "number") return [ends.reduce(smaller), ends.reduce(larger)];
+  return ends.every(isNumber) ? [Math.min(...ends), Math.max(...ends)] : null; // -0 is below 0.
+}
+
+function isMonotonic(op, a, b) {
+  if (op === "eq" || op === "ne" || op === "fabs") return !straddles(a, 0);
+  if (op === "floordiv" || op === "ratio" || op === "fdiv") return !straddles(b, 0);
+  if (op === "broadcast") return !straddles(a, 1) && !straddles(b, 1);
+  return op !== "feq" && op !== "fpow";
+}
+
+function overIntervals(op, ...operands) {
+  const [a, b, c] = operands;
+  if (op === "select" || op === "fselect") {
+    return isPoint(a) ? (a[0] ? b : c) : b && c && hull([...b, ...c]);
+  }
+  if (operands.every(isPoint)) return Array(2).fill(OPERATORS[op](a[0], b?.[0]));
+  const isBounded = operands.every((x) => x?.every(isNumber));
+  if (isBounded && isMonotonic(op, a, b)) {
+    return hull(a.flatMap((x) => (b ?? [0]).map((y) => OPERATORS[op](x, y))));
+  }
+  if (isBounded && op === "broadcast") return hull([...a, ...b]);
+  return CONDITIONS.has(op) ? EITHER : null;
+}
+"""
+)
+
 
 class JavaScriptWriter(FunctionWriter):
     """The schedule's parameters are the items of an array named `given`."""
@@ -103,11 +145,30 @@ class JavaScriptWriter(FunctionWriter):
         self.lines.append(f"const {name} = {source};")
 
 
-def function(name: str, schedule: Schedule, results: Iterable[Scalar]) -> str:
+class IntervalWriter(JavaScriptWriter):
+    """Each parameter and each result is an interval that holds all of its values."""
+
+    templates: ClassVar[Mapping[str, str]] = {
+        op: f'overIntervals("{op}", {", ".join(sorted(set(re.findall(r"{.}", template))))})'
+        for op, template in _TEMPLATES.items()
+    }
+
+    def literal(self, number: int | float) -> str:
+        point = super().literal(number)
+        return f"[{point}, {point}]"
+
+
+def function(
+    name: str,
+    schedule: Schedule,
+    results: Iterable[Scalar],
+    target: type[JavaScriptWriter] = JavaScriptWriter,
+) -> str:
     """The source of a function from an array of the parameters to an array of the results.
 
-    It needs `PRELUDE`, and throws a RangeError if an integer is too large for a float.
+    It needs `PRELUDE`, and for intervals also `INTERVAL_PRELUDE`. It throws a RangeError if an
+    integer is too large for a float.
     """
-    writer = JavaScriptWriter(schedule)
+    writer = target(schedule)
     returned = f"return [{', '.join(map(writer.operand, results))}];"
     return "\n  ".join([f"function {name}(given) {{", *writer.lines, returned]) + "\n}\n"

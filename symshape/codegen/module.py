@@ -92,7 +92,7 @@ class MemoryLayouts(NamedTuple):
 
 
 class Module(NamedTuple):
-    """A standalone file. Both `from_dims` and `from_inputs` return `(dims, shapes)`."""
+    """A standalone file. Each of its three functions returns `(dims, shapes)`."""
 
     dims: Sequence[str]
     floats: Sequence[str]  # the parameters of `from_dims` that follow the dims
@@ -103,4 +103,7 @@ class Module(NamedTuple):
     checks: Sequence[tuple[Status, str]]
     from_dims: Function
     from_inputs: Function  # It takes the sizes of the leaders' axes.
+    from_values: Function | None = None  # It takes those sizes, then the elements of the `valued`.
+    # The inputs whose elements matter, such as flags, each with the elements of its default.
+    valued: Sequence[tuple[str, tuple[int, ...] | None]] = ()
     memory: MemoryLayouts | None = None

@@ -102,22 +102,42 @@ def from_dims(**dims):
     return Shapes(_by_dims(*_numbers(dims)))
 
 
+def _elements(inputs):
+    """The elements of the flags and scalar inputs, or None if one is given only as a shape."""
+    elements = []
+    for name, default in _VALUED:
+        given = inputs.get(name)
+        if hasattr(given, "tolist"):
+            elements += given.reshape(-1).tolist()
+        elif isinstance(given, int):
+            elements.append(given)
+        elif given is None and default is not None:
+            elements += default
+        else:
+            return None
+    return [*map(operator.index, elements)]
+
+
 def from_inputs(inputs):
     """The shapes for these inputs' shapes or arrays. Raises Refusal as `from_dims` does.
 
-    Only shapes are read, and no contents. An input that has a default may be left out.
+    The values of flags and scalar inputs count if all are given as arrays or numbers. An input
+    that has a default may be left out.
     """
-    if _DEFAULTS and any(name not in inputs for name, _ in _DEFAULTS):
-        shapes = from_inputs({**dict(_DEFAULTS), **inputs})
-        if FLOATS or None in shapes._dims or any(name in inputs for name, _ in _DEFAULTS):
-            return shapes
-        return from_dims(**shapes.dims)  # This also uses the values of the defaults.
+    if not (_VALUED or _DEFAULTS):
+        return Shapes(_by_inputs(*_sizes_of(inputs)))
+    sizes = _sizes_of({**dict(_DEFAULTS), **inputs})
+    elements = _elements(inputs)
+    return Shapes(_by_values(*sizes, *elements) if elements else _by_inputs(*sizes))
+
+
+def _sizes_of(inputs):
     if tuple(inputs) == INPUTS:
         shapes = [*inputs.values()]
     else:
         _expect(inputs, _INPUT_NAMES)
         shapes = [inputs[name] for name in INPUTS]
-    shapes = [s if type(s) is tuple else tuple(getattr(s, "shape", s)) for s in shapes]
+    shapes = [s if type(s) is tuple else _shape_of(s) for s in shapes]
     # Of the inputs with the same declared shape, only the first (the leader) is read.
     read = [shapes[leader] for leader in _LEADER_RANKS]
     if [shapes[i] for i in _LEADERS] != shapes or [*map(len, read)] != [*_LEADER_RANKS.values()]:
@@ -126,7 +146,11 @@ def from_inputs(inputs):
                 raise Refusal(rank_check)
             if shape != shapes[leader]:
                 raise Refusal(equality_check)
-    return Shapes(_by_inputs(*[operator.index(size) for shape in read for size in shape]))
+    return [operator.index(size) for shape in read for size in shape]
+
+
+def _shape_of(given):
+    return () if isinstance(given, (int, float)) else tuple(getattr(given, "shape", given))
 '''
 _MEMORY_API = '''\
 class Layout:
@@ -156,6 +180,7 @@ def python_source(module: Module) -> str:
         _rows("_SYMBOL_SLOTS", module.symbols.values()),
         _rows("_DECLARED", [entry[1:-1] for entry in module.inputs]),
         _rows("_DEFAULTS", [(e.name, e.default) for e in module.inputs if e.default is not None]),
+        _rows("_VALUED", module.valued),
         _numbers("_SHAPE_SLOTS", module.tensors.values()),
     ]
     statuses = [
@@ -166,6 +191,7 @@ def python_source(module: Module) -> str:
     code = [
         _definition("_by_dims", module.from_dims),
         _definition("_by_inputs", module.from_inputs),
+        *([_definition("_by_values", module.from_values)] if module.from_values else ()),
         *(_memory(module.memory) if module.memory else ()),
     ]
     uses_floats = re.search(r"\b(math\.|ctypes\.|_power\()", "".join(code))

@@ -69,10 +69,7 @@ class _Formulas:
 
 
 class Contents:
-    """`data` describes the graph. `javascript` defines `computeValues` and `computeConditions`.
-
-    Conditions have a function of their own, since the search for legal sizes calls it often.
-    """
+    """`data` describes the graph. `javascript` defines the functions that `model.js` imports."""
 
     def __init__(
         self,
@@ -127,6 +124,8 @@ class Contents:
                 javascript.PRELUDE,
                 javascript.function("computeValues", schedule, self._values),
                 javascript.function("computeConditions", schedule, self._conditions),
+                javascript.INTERVAL_PRELUDE,
+                javascript.function("boundGoals", schedule, self._goals, javascript.IntervalWriter),
             ]
         )
 
@@ -193,7 +192,7 @@ class Contents:
         checks = self._decidable([*ranges, *root.ordered_checks])
         summary = self._decidable([*declared, *root.checks, *root.assumptions])
         unsourced = [check for check in checks if not check.sources]
-        goals = (goal for check in (*unsourced, *summary) for goal in _goals(check.condition))
+        self._goals = [*dict.fromkeys(check.condition for check in (*unsourced, *summary))]
         positions: dict[object, list[int]] = {}
         for position, check in enumerate(checks):
             for source in check.sources:
@@ -205,7 +204,7 @@ class Contents:
                 | {"sources": [i for source in check.sources for i in positions.get(source, ())]}
                 for check in summary
             ],
-            "goals": [*dict.fromkeys(map(self._conditions.add, goals))],
+            "goals": [*map(self._conditions.add, self._goals)],
         }
 
     def _decidable(self, checks: Sequence[Check]) -> list[Check]:
@@ -286,10 +285,3 @@ class Contents:
 
 def _only_excludes_negatives(condition: Truth) -> bool:
     return isinstance(condition, Cond) and condition.op == "ge" and type(condition.args[0]) is Var
-
-
-def _goals(condition: Truth) -> list[Truth]:
-    """A condition for the search. An equation is two inequalities, which it can find by halving."""
-    if isinstance(condition, Cond) and condition.op == "eq":
-        return [condition.ints[0] >= 0, condition.ints[0] <= 0]
-    return [condition]

@@ -1,4 +1,5 @@
 import re
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -143,6 +144,23 @@ def test_c_is_given_where_the_ranges_or_the_size_of_a_tensor_rule_out_overflow(e
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+@pytest.mark.parametrize("source", ["(n + 127)//128", "n*n//(m + 1)", "(n*m*n - 5) % 7 - n"])
+def test_c_is_right_up_to_the_limit_that_it_states(engine, tmp_path, source):
+    engine.dim("m", max=2**20 if "%" not in source else 1)
+    engine.dim("n")
+    symbol = engine.parse(source)
+    bits = re.search(r"/\* may overflow unless n <= 2\^(\d+) \*/$", symbol.to_c())[1]
+    point = {"n": 2 ** int(bits), "m": 1}
+    assert int(bits) >= 31 and run_in_c(tmp_path, symbol, **point) == eval(source, {}, point)
+
+
+def test_c_states_no_limit_if_only_the_result_can_overflow(engine):
+    n, m, small = engine.dim("n"), engine.dim("m"), engine.dim("small", max=2**20)
+    assert not any("/*" in symbol.to_c() for symbol in (n * m, 4 * n + m, n // m, small**3 - 1))
+    assert "n, m, |z| <=" in (n * m - engine.dim("z", min=None)).to_c()
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 def test_c_of_nested_max_is_short_and_right(engine, tmp_path):
     size, expected, point = engine.dim("h"), 9000, {"h": 9000}
     for layer in range(12):
@@ -156,7 +174,7 @@ def test_c_of_nested_max_is_short_and_right(engine, tmp_path):
 def test_c_of_a_delinearised_index_keeps_the_modulo(engine):
     x, k, n = engine.dim("x"), engine.dim("K", min=1), engine.dim("N", min=1)
     assert (x // k % n).to_c() == "((x / K) % N)" and (x // 4 % 8).to_c() == "((x / 4) % 8)"
-    assert (x % k % 4).to_c() == "((x % K) % 4)" and "/" not in ((x % 12 + n) % 5).to_c()
+    assert (x % k % 4).to_c() == "((x % K) % 4)" and " / " not in ((x % 12 + n) % 5).to_c()
 
 
 def test_a_dim_named_as_a_keyword_parses_in_mlir(engine):

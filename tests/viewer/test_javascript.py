@@ -74,3 +74,32 @@ def test_powers_follow_c_where_javascript_differs(tab):
     exponents = [number for number in numbers if number != 0.25]  # Roots may differ in a last bit.
     points = [(0, 0, x, y) for x, y in itertools.product(numbers, exponents)]
     assert disagreements(tab, POWERS, points) == []
+
+
+# Each result at each point of a group must lie in its interval over the box around the group.
+OUTSIDE = """(groups) => {
+  %s
+  const read = ([a, b, x, y]) => [BigInt(a), BigInt(b), Number(x), Number(y)];
+  let [outside, bounded] = [0, 0];
+  for (const points of groups.map((group) => group.map(read))) {
+    const intervals = bound(points[0].map((_, i) => hull(points.map((point) => point[i]))));
+    bounded += intervals.filter(Boolean).length / intervals.length;
+    const has = (x, value) => !x || Object.is(x[0], value) || (x[0] <= value && value <= x[1]);
+    outside += points.filter((p) => run(p).some((value, i) => !has(intervals[i], value))).length;
+  }
+  return [outside, bounded / groups.length];
+}"""
+
+
+def test_intervals_hold_every_value(tab):
+    formulas, schedule = [*map(read, [*ON_INTEGERS, *ON_FLOATS, *POWERS])], Schedule(VARIABLES)
+    code = javascript.PRELUDE + javascript.INTERVAL_PRELUDE
+    code += javascript.function("run", schedule, formulas)
+    code += javascript.function("bound", schedule, formulas, javascript.IntervalWriter)
+    draw, groups = random.Random(0), []
+    for _ in range(400):
+        pools = (range(-3, 6), range(-3, 6), FLOATS[:10], FLOATS[:10])
+        choices = [draw.sample(pool, draw.randint(1, 3)) for pool in pools]
+        groups.append([[*map(str, point)] for point in itertools.product(*choices)])
+    outside, share_bounded = tab.evaluate(OUTSIDE % code, groups)
+    assert outside == 0 and share_bounded > 0.7

@@ -123,6 +123,26 @@ def test_the_nearest_sizes_may_be_far_away(show):
     assert "are legal" in verdict(tab)
 
 
+@pytest.mark.parametrize(
+    ("fact", "start"),
+    [
+        ("(n + m) % 5000 == 7", 7000),
+        ("n % 1000 < 3 and n // 1000 % 3 == 0", 4500),
+        ("n % 700 == 0 or n*m >= 9000", 1000),
+        ("floor(n*0.001) % 2 == 1 and broadcast(n, m) != 3000", 2500),
+        ("(n if n > 3000 else m) % 1111 == 0", 3900),
+    ],
+)
+def test_the_search_passes_over_no_legal_size(show, fact, start):
+    engine = ss.SymbolEngine()
+    engine.tensor("x", "n, m")
+    engine.assume(fact)
+    legal = engine.legal_sizes("n", 0, 11_000, m=2)
+    nearest = max(n for n in legal if n < start), min(n for n in legal if n > start)
+    offered = offers(show(engine, {"n": start, "m": 2}))
+    assert [offer for offer in offered if offer[0] == "n"] == [f"n = {n}" for n in nearest]
+
+
 def test_large_sizes_are_exact_and_other_text_gives_no_values(show):
     engine = ss.SymbolEngine()
     engine.tensor("x", "n*n + 1, (n + 2)//3")

@@ -1,4 +1,4 @@
-"""A graph as a `Module` for the code generators: its checks in words, and its two functions."""
+"""A graph as a `Module` for the code generators: its checks in words, and its functions."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ from symshape.codegen.module import (
     Sizes,
     Status,
 )
-from symshape.engine.ir.scope import is_on_dims
+from symshape.engine.ir.scope import is_on_inputs
 from symshape.engine.ir.types import Dims, TensorType, dims_in, shape_text
 from symshape.engine.messages import suggestions
 from symshape.engine.specialize import SpecializationKey
@@ -78,10 +78,10 @@ class _Tree(NamedTuple):
 
 
 def _tree_of(dispatcher: Dispatcher, schedules: Sequence[Schedule]) -> _Tree:
-    """Split at each condition on the dims that a rule waits for, if the caller will know it."""
+    """Split at each condition that a rule waits for, if the caller will know it."""
 
     def grown(specialization: Specialization, path: tuple[Truth, ...]) -> _Tree:
-        conditions = (f for f in specialization.awaited if isinstance(f, Cond) and is_on_dims(f))
+        conditions = (f for f in specialization.awaited if isinstance(f, Cond) and is_on_inputs(f))
         split = next((c for c in conditions if all(r.computes(c) for r in schedules)), None)
         if split is None or len(path) == MAX_SPLITS:
             return _Tree(specialization)
@@ -129,49 +129,82 @@ def module_of(
     read_when = {name: dispatcher.read_when.get(name, True) for name in root.inputs}
     inputs = numbering.inputs(read_when)
     by_dims = _by_dims(dispatcher, parameters)
-    by_inputs, clashes = _by_inputs(root, inputs, read_when)
     for check in root.ordered_checks:
         if check.kind == "case" and check.condition in by_dims.function.checklist.open_cases:
             raise ShapeError(f"these dims are too few to check {in_words(root, check)}")
+    by_inputs = _by_inputs(root, inputs, read_when)
+    # C needs each shape to be equally long in both functions, so they split alike.
     tree = _tree_of(dispatcher, (by_dims.schedule, by_inputs.schedule))
+    trees = [(by_inputs, tree)]
+    if valued := _valued_inputs(root, read_when):
+        by_values = _by_inputs(root, inputs, read_when, [v for n in valued for v in valued[n]])
+        trees.append((by_values, _tree_of(dispatcher, [by_values.schedule])))
 
-    unread = {name for name in root.inputs if read_when[name] is not True and clashes.tolerated}
-    slots: dict[tuple[Sizes, bool], int] = {}
+    # Tensors share a slot if every function gives them the same shape.
+    slots: dict[tuple[tuple[Sizes, ...], bool], int] = {}
+    clashes = any(emitted.clashes.tolerated for emitted, _ in trees)
     tensors = {
-        name: slots.setdefault((tree.sizes(partial(_shape, name)), name in unread), len(slots))
+        name: slots.setdefault(
+            (
+                tuple([each.sizes(partial(_shape, name)) for _, each in trees]),
+                clashes and read_when.get(name, True) is not True,
+            ),
+            len(slots),
+        )
         for name, value in root.values.items()
         if isinstance(value, TensorType)
     }
-    # Each shape must take up the same number of entries in both functions.
-    of_dims: list[Sizes] = []
-    of_inputs: list[Sizes] = []
-    for sizes, is_unread in slots:
+    shapes = []
+    for (sizes, *_), is_unread in slots:
         plain, tied = _reduced(sizes, by_dims.schedule), _reduced(sizes, by_inputs.schedule)
-        of_inputs.append(clashes.guarded(tied, is_unread))
-        of_dims.append(plain if of_inputs[-1] is tied else Choice(True, plain, None))
-    for index in range(len(symbols)):
-        sizes = tree.sizes(partial(_symbol, index))
-        plain, tied = _reduced(sizes, by_dims.schedule), _reduced(sizes, by_inputs.schedule)
-        of_dims.append(Choice(True, _if_known(plain, by_dims.schedule), (0,)))
-        of_inputs.append(Choice(True, _if_known(clashes.guarded(tied), by_inputs.schedule), (0,)))
-    found = clashes.guarded(dims)
-    found = evolve(found, has_rank=False) if isinstance(found, Choice) else found
-
-    dims_tests = numbering.tests(by_dims.assertions(tree))
-    inputs_tests = numbering.tests(
-        _tolerant(by_inputs.assertions(tree), clashes, by_inputs.schedule)
+        is_chosen = by_inputs.clashes.guarded(tied, is_unread) is not tied
+        shapes.append(Choice(True, plain, None) if is_chosen else plain)
+    shapes += by_dims.symbols(tree, len(symbols))
+    from_dims = Function(
+        by_dims.schedule, numbering.tests(by_dims.assertions(tree)), (dims, tuple(shapes))
     )
+    functions = []
+    for index, (emitted, own) in enumerate(trees):
+        found = emitted.clashes.guarded(dims)
+        found = evolve(found, has_rank=False) if isinstance(found, Choice) else found
+        results = [emitted.shape(sizes[index], is_unread) for sizes, is_unread in slots]
+        results += emitted.symbols(own, len(symbols))
+        tests = numbering.tests(emitted.assertions(own))
+        functions.append(Function(emitted.schedule, tests, (found, tuple(results))))
     return Module(
         dims=[variable.name for variable in dims],
         floats=[variable.name for variable in parameters[len(dims) :]],
         inputs=inputs,
         tensors=tensors,
         symbols={name: len(slots) + index for index, name in enumerate(symbols)},
-        shapes=of_dims,
+        shapes=shapes,
         checks=list(numbering.numbers),
-        from_dims=Function(by_dims.schedule, dims_tests, (dims, tuple(of_dims))),
-        from_inputs=Function(by_inputs.schedule, inputs_tests, (found, tuple(of_inputs))),
+        from_dims=from_dims,
+        from_inputs=functions[0],
+        from_values=functions[1] if valued else None,
+        valued=[(name, _default_elements(root, name)) for name in valued],
     )
+
+
+def _valued_inputs(
+    root: Specialization, read_when: Mapping[str, Truth]
+) -> dict[str, list[Variable]]:
+    """The inputs whose elements decide a shape, a check or a branch, with a variable for each."""
+    formulas = [*(size for shape in root.formulas for size in shape or ()), *root.symbols]
+    conditions = [*(check.condition for check in root.ordered_checks), *read_when.values()]
+    used = set[Variable]().union(*map(variables_of, [*formulas, *conditions, *root.awaited]))
+    valued = {}
+    for name, tensor in root.inputs.items():
+        elements = (tensor.values or ()) if isinstance(tensor, TensorType) else ()
+        named = [v for e in elements for v in variables_of(e) if v.role == "value"]
+        if len(named) == len(elements) and not used.isdisjoint(named):
+            valued[name] = named
+    return valued
+
+
+def _default_elements(root: Specialization, name: str) -> tuple[int, ...] | None:
+    default = root.defaults.get(name)
+    return None if default is None else cast("tuple[int, ...] | None", default.values)
 
 
 class _Emitted(NamedTuple):
@@ -180,9 +213,18 @@ class _Emitted(NamedTuple):
     function: CompiledFunction
     schedule: Schedule  # the compiled function's, with the emitted one's parameters
     places: Sequence[str]
+    clashes: Clashes
 
     def assertions(self, tree: _Tree) -> Iterator[_Assertion]:
-        return _assertions(tree, self.function, self.function.checklist, self.places)
+        found = _assertions(tree, self.function, self.function.checklist, self.places)
+        return _tolerant(found, self.clashes, self.schedule)
+
+    def shape(self, sizes: Sizes, is_unread: bool = False) -> Sizes:
+        return self.clashes.guarded(_reduced(sizes, self.schedule), is_unread)
+
+    def symbols(self, tree: _Tree, count: int) -> list[Sizes]:
+        values = (self.shape(tree.sizes(partial(_symbol, index))) for index in range(count))
+        return [Choice(True, _if_known(value, self.schedule), (0,)) for value in values]
 
 
 def _by_dims(dispatcher: Dispatcher, parameters: Sequence[Variable]) -> _Emitted:
@@ -195,23 +237,31 @@ def _by_dims(dispatcher: Dispatcher, parameters: Sequence[Variable]) -> _Emitted
         parameter: each.number for parameter, each in pairs if each.tensor
     }
     places = [f"the default of {e.tensor!r}" if e.tensor else text(e.formula) for e in seen]
-    return _Emitted(function, function.schedule.taking(parameters, defaults), places)
+    schedule = function.schedule.taking(parameters, defaults)
+    return _Emitted(function, schedule, places, Clashes(function, [True] * len(seen)))
 
 
 def _by_inputs(
-    root: Specialization, inputs: Sequence[Input], read_when: Mapping[str, Truth]
-) -> tuple[_Emitted, Clashes]:
+    root: Specialization,
+    inputs: Sequence[Input],
+    read_when: Mapping[str, Truth],
+    elements: Sequence[Variable] = (),
+) -> _Emitted:
+    """A function of the sizes of the leaders' axes, and then of these `elements` of inputs."""
     leaders = [each for index, each in enumerate(inputs) if each.leader == index]
     axes = [(each.name, axis) for each in leaders for axis in range(each.rank or 0)]
     # The dims are taken from the inputs that are always read, wherever those have them.
     ordered = sorted(axes, key=lambda axis: read_when[axis[0]] is not True)
-    function = root.compiled(
-        tuple((dims_in(root.inputs[name]) or ())[axis] for name, axis in ordered)
+    sizes = [(dims_in(root.inputs[name]) or ())[axis] for name, axis in ordered]
+    function = root.compiled((*sizes, *elements))
+    observed = function.schedule.parameters
+    parameters = dict(zip(ordered, observed, strict=False))
+    taken = [*(parameters[axis] for axis in axes), *observed[len(axes) :]]
+    places = [*(f"axis {axis} of {name!r}" for name, axis in ordered), *map(text, elements)]
+    clashes = Clashes(
+        function, [*(read_when[name] for name, _ in ordered), *[True] * len(elements)]
     )
-    parameters = dict(zip(ordered, function.schedule.parameters, strict=True))
-    schedule = function.schedule.taking([parameters[axis] for axis in axes], {})
-    emitted = _Emitted(function, schedule, [f"axis {axis} of {name!r}" for name, axis in ordered])
-    return emitted, Clashes(function, [read_when[name] for name, _ in ordered])
+    return _Emitted(function, function.schedule.taking(taken, {}), places, clashes)
 
 
 def _tolerant(

@@ -232,3 +232,44 @@ def test_an_input_that_is_left_out_has_its_default(tmp_path):
     assert module["from_inputs"]({"x": (3,)})["y"] == (6,)
     assert module["from_inputs"]({"x": (3,), "k": (1,)})["y"] == (None,)
     assert Standalone(program, tmp_path).answers("d", [{"n": 3}])[0][0] == "OK"
+
+
+BRANCHES = """y = If(c) <then_branch = t () => (float[] u) {{ u = {} }},
+                       else_branch = e () => (float[] v) {{ v = {} }}>"""
+THIRD = "at = Constant<value = int64[1] {2}>() "
+
+
+@pytest.mark.parametrize(
+    ("inputs", "nodes"),
+    [
+        ("bool c", THIRD + BRANCHES.format("Gather(x, at)", "Concat<axis=0>(x, x)")),
+        ("bool c", THIRD + BRANCHES.format("Gather(x, at)", "ReduceSum<keepdims=0>(x)")),
+        ("int64[1] k", "y = Tile(x, k)"),
+        ("int64[2] k", "y = Reshape<allowzero=1>(x, k)"),
+        (
+            "int64[1] k",
+            THIRD
+            + "c = Greater(k, at) "
+            + BRANCHES.format("ReduceSum<keepdims=0>(x)", "Tile(x, k)"),
+        ),
+    ],
+)
+def test_python_reads_flags_and_scalars_as_the_program_does(inputs, nodes):
+    source = model(f"float[n] x, {inputs}", nodes)
+    engine = ss.from_onnx(source)
+    program, module = engine.compile(), load_python(engine.compile().to_python())
+    tensor = engine.inputs[1]
+    shape = tuple(map(int, tensor.shape))
+    answered = 0
+    for n, *elements in itertools.product(range(5), *[range(-1, 5)] * int(np.prod(shape))):
+        request = {"x": (n,), tensor.name: np.array(elements).astype(tensor.dtype).reshape(shape)}
+        try:
+            expected = dict(program(request))
+        except ss.ShapeError:
+            expected = None
+        try:
+            assert dict(module.from_inputs(request)) == expected, request
+            answered += 1
+        except module.Refusal as refusal:
+            assert expected is None or refusal.status == "OUTSIDE_ASSUMPTIONS", request
+    assert answered >= 8

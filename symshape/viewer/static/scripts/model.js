@@ -12,9 +12,9 @@
 //   nodes       Columns of operators, labels and input tensors; and the engine's notes on some.
 //   checks      The conditions under which the formulas hold. Only the first to fail has a meaning.
 //   summary     The same conditions, minimized for reading. Each lists the checks behind it.
-//   goals       The same conditions, in the form that the search for legal sizes needs.
+//   goals       The conditions that a search for legal sizes must meet: the results of `boundGoals`.
 
-import { computeConditions, computeValues } from "./formulas.js";
+import { boundGoals, computeConditions, computeValues } from "./formulas.js";
 
 // If a check of these kinds fails, the model may still run, but the formulas do not apply.
 export const PREMISES = ["case", "limit", "guard"];
@@ -58,6 +58,15 @@ export class Model {
   conditionsAt(sizes) {
     const truths = computeConditions(this.#parameters(sizes));
     return (index) => (isOpen(this.conditions[index], sizes) ? null : truths[index]);
+  }
+
+  /** Whether it is certain that no size of a control from `low` to `high` meets its conditions. */
+  excludes(sizes, control, low, high) {
+    const intervals = this.#parameters(sizes).map((value) => [value, value]);
+    return boundGoals(intervals.with(control.index, [low, high])).some(([, mayHold], index) => {
+      const goal = this.conditions[this.goals[index]];
+      return !mayHold && goal.uses.includes(control.index) && !isOpen(goal, sizes);
+    });
   }
 
   valuesAt(sizes) {

@@ -2,9 +2,8 @@
 
 import { Evaluation } from "./model.js";
 
-const STEPS_IN_A_ROW = 256; // sizes that are tried one by one, before the steps start to double
-const MAX_JUMPS = 64; // from one goal's first solution to the next goal's
-const FARTHEST = 1n << 70n; // steps
+const MAX_TESTS = 2048; // stretches of sizes that one search may test
+const LONGEST_STRETCH = 1n << 140n; // steps; no field takes a size that is so far away
 const MAX_CONTROLS = 4; // of one condition that are tried; more would bury the advice
 const MAX_REPAIRS = 8; // other controls that one move of a slider may change
 
@@ -20,41 +19,20 @@ const isInRange = ({ low, high }, value) =>
   (low === null || value >= low) && (high === null || value <= high);
 
 /**
- * A number of steps after which `holds` is true, or null if none is found. It is the least one,
- * unless it is beyond `STEPS_IN_A_ROW` and the condition changes more than once on the way.
+ * The nearest value in one direction that meets all conditions on a control, the rest held fixed.
+ * It passes only over stretches that are proven illegal, and gives null if it runs out of tests.
  */
-function stepsUntil(holds) {
-  let failing = 0n;
-  while (failing < STEPS_IN_A_ROW) if (holds(++failing)) return failing;
-  let passing = 2n * failing;
-  for (; !holds(passing); passing *= 2n) {
-    if (passing > FARTHEST) return null;
-    failing = passing;
-  }
-  while (passing - failing > 1n) {
-    const middle = (failing + passing) / 2n;
-    if (holds(middle)) passing = middle;
-    else failing = middle;
-  }
-  return passing;
-}
-
-/** The nearest value in one direction that meets all conditions on a control, the rest held fixed. */
 function neighbour(model, sizes, control, direction) {
-  const goals = model.goals.filter((goal) => model.conditions[goal].uses.includes(control.index));
-  const at = (value) => model.conditionsAt(sizes.with(control.index, value));
   const stride = control.step * direction;
   let value = firstOnStride(control, sizes[control.index] + direction, direction);
-  for (let jumps = 0; jumps < MAX_JUMPS && isInRange(control, value); jumps++) {
-    const holds = at(value);
-    const unmet = goals.find((goal) => holds(goal) === false);
-    if (unmet === undefined) return value;
-    const steps = stepsUntil((count) => {
-      const tried = value + count * stride;
-      return !isInRange(control, tried) || at(tried)(unmet);
-    });
-    if (steps === null) return null;
-    value += steps * stride;
+  let steps = 1n;
+  for (let tests = 0; tests < MAX_TESTS && steps < LONGEST_STRETCH; tests++) {
+    if (!isInRange(control, value)) break;
+    const last = value + (steps - 1n) * stride;
+    const [low, high] = direction > 0n ? [value, last] : [last, value];
+    if (model.excludes(sizes, control, low, high)) [value, steps] = [last + stride, 2n * steps];
+    else if (steps === 1n) return value;
+    else steps /= 2n;
   }
   return null;
 }
