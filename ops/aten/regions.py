@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from symshape.algebra import Dim, eq
+from symshape.algebra import Dim, any_of, eq, ne
 from symshape.engine.ir import Op, Slot, TensorType, Unknown, Value
 from symshape.engine.ir.rule_op import leaves_of
 from symshape.ops.aten.calls import AtenOp
@@ -490,7 +490,13 @@ def _upsample(kernel: str, antialias: bool = False) -> Callable[..., Access]:
             "asymmetric" if kernel == "floor" else transform, kernel, antialias, inverts=True
         )
         pairs = zip(axes, factors, strict=True)
-        return sliding.resize(op, x, sampling, {i: _scale(op, x, i, f) for i, f in pairs})
+        access = sliding.resize(op, x, sampling, {i: _scale(op, x, i, f) for i, f in pairs})
+        if antialias or (x.rank == 4 and x.dtype == "uint8" and kernel in ("linear", "cubic")):
+            # The kernel that resizes one axis at a time gives wrong rows if the result is 1 wide.
+            return access._replace(
+                is_sound=any_of([ne(op.shape[3], 1), eq(op.shape[2], x.shape[2])])
+            )
+        return access
 
     return rule
 

@@ -7,7 +7,6 @@ from functools import partial
 
 from symshape.algebra import Dim
 from symshape.engine.ir import Op, TensorType, Unknown
-from symshape.ops.jax.calls import JaxOp
 from symshape.ops.jax.primitives import Axes
 from symshape.ops.regions import computing, moving, sliding
 from symshape.ops.regions.reads import Access, Read, RegionContext, Span, transposed
@@ -18,10 +17,6 @@ jax = partial(regions, prefix="jax::")
 
 
 class _Jax(Dialect):
-    def constants(self, op: Op) -> object:
-        assert isinstance(op, JaxOp)
-        return dict(op.params)
-
     def is_known(self, op: Op) -> bool:
         """Whether it has a region rule. Having shapes says nothing, as JAX gives those of all."""
         return find_rule(op) is not None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from symshape.algebra import Dim, Facts, ShapeError
+from symshape.algebra import Dim, Facts, ShapeError, Truth
 from symshape.engine.ir import Context, Dims, Graph, Op, TensorType, Unknown, Value
 from symshape.pickling import stored_as
 
@@ -70,7 +70,8 @@ class Access(NamedTuple):
     With `takes_sizes`, the arguments that it does not name matter only through the output's shape
     and the spans, like the target of a reshape. With `is_reshape`, the output holds the elements of
     the first read in row-major order. With `is_concat`, each element comes from one read only.
-    A `remark` tells users why an axis is read wholly, where they would not expect that.
+    A `remark` tells users why an axis is read wholly, where they would not expect that. At sizes
+    where `is_sound` is false, the runtime's kernel is faulty, so no piece may have those sizes.
     """
 
     reads: Sequence[Read] = ()
@@ -81,6 +82,7 @@ class Access(NamedTuple):
     is_concat: bool = False
     is_random: bool = False
     remark: str = ""
+    is_sound: Truth = True
 
 
 # What a region rule returns: one access or list of reads for all outputs, or an access for each.

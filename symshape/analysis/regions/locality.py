@@ -18,6 +18,7 @@ from symshape.algebra import (
     Dim,
     Expr,
     ShapeError,
+    Truth,
     Values,
     Var,
     Variable,
@@ -148,6 +149,7 @@ class Locality:
         self.flow, self.dim, self.name = flow, dim, name or dim.name
         self.obstacles: dict[str, Obstacle] = {}  # by the name of the step
         self.stages: list[Stage] = []  # each after its sources
+        self.conditions: set[Truth] = set()  # under which the steps' kernels are sound
         self._growth = Growth(dim, sample_point(flow))
         self._states: dict[str, Placement] = {}
         self._known: dict[object, Stage] = {}
@@ -220,6 +222,7 @@ class Locality:
                 raise _NotLocal(fault)
         if transfer is None:
             return self._without_place(step.name)
+        self.conditions.add(step.pattern.access.is_sound)
         return Place(transfer.axis, self._stage(transfer, stages, step.node), transfer.outer)
 
     def _transfer(self, step: Step) -> _Transfer | None:

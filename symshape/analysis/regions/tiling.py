@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
-from symshape.algebra import Cond, Dim, Expr, ShapeError, Values, Variable, evaluate
+from symshape.algebra import Dim, Expr, ShapeError, Values, Variable, evaluate
 from symshape.algebra.components import reachable
 from symshape.analysis.regions.locality import FAR, Growth, Locality, Obstacle, Stage, refusal
 from symshape.ops.regions.reads import Span
@@ -108,7 +108,7 @@ class Tiling:
         if length not in self._verdicts:
             point, graph = self.point_at(length), self._locality.flow.graph
             ranges = (c for v, declared in graph.ranges.items() for c in declared.conditions(v))
-            conditions = (c for c in (*graph.requirements, *ranges) if isinstance(c, Cond))
+            conditions = (*graph.requirements, *ranges, *self._locality.conditions)
             is_legal = all(evaluate(condition, point) is not False for condition in conditions)
             offsets = self._offsets.items()
             self._verdicts[length] = is_legal and all(evaluate(f, point) == n for f, n in offsets)

@@ -165,6 +165,21 @@ def test_a_module_runs_in_pieces_on_torch_tensors(torch):
     assert len(plan.pieces(b=2, n=75)) == 8
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("width", [2, 9])
+def test_no_tile_of_an_antialiased_resize_is_one_pixel_wide(torch, mode, width):
+    """Torch gives wrong rows at that width."""
+
+    def shrink(x):
+        return torch.nn.functional.interpolate(x, None, (0.5, 1.0), mode, antialias=True)
+
+    plan = ss.plan_pieces(ss.trace(shrink, "1, 3, h, w").engine, w=1, h=4)
+    x = torch.tensor(data(1, 3, 24, width))
+    torch.testing.assert_close(plan.run(lambda feeds: shrink(**feeds), {"x": x}), shrink(x))
+    assert len(plan.pieces(h=24, w=width)) > 1
+    assert len(plan.pieces(h=24, w=1)) == 1
+
+
 @pytest.mark.parametrize("batch_first", [True, False])
 def test_attention_runs_item_by_item(torch, batch_first):
     layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=batch_first).eval()
