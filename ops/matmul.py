@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from numpy.typing import DTypeLike
@@ -138,6 +138,19 @@ def einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[Labels], La
     return labels, kept
 
 
+def _contractions(terms: list[set[str | int]], kept: set[str | int]) -> Iterator[set[str | int]]:
+    """The labels of each matrix product, if the operands are contracted from left to right.
+
+    A label that only one operand has is summed before the product, which costs no multiplication.
+    """
+    left, *rest = terms
+    for position, right in enumerate(rest, 1):
+        needed = kept.union(*rest[position:])
+        summed, left = (left & right) - needed, (left | right) & needed
+        if summed:
+            yield left | summed
+
+
 @rule
 def einsum(
     op: Context, equation: str, tensors: Sequence[TensorType], dtype: DTypeLike | None = None
@@ -150,6 +163,10 @@ def einsum(
         for label, size in zip(term, tensor.shape, strict=True):
             own[label] = op.same([own.get(label, size), size], f"the dims labelled {label}")
         sizes |= {label: broadcast_dims(op, sizes.get(label, 1), s) for label, s in own.items()}
-    if len(tensors) > 1 and len(kept) < len(sizes):
-        op.count_flops(len(tensors), *sizes.values())
+    spanned = (
+        {label for label, size in zip(term, x.shape, strict=True) if size != 1 or sizes[label] == 1}
+        for term, x in zip(terms, tensors, strict=True)
+    )
+    for labels in _contractions([*spanned], {*kept}):
+        op.count_flops(2, *(size for label, size in sizes.items() if label in labels))
     return TensorType([sizes[x] for x in kept], op.same_dtype(tensors) if dtype is None else dtype)

@@ -10,6 +10,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import symshape as ss
+from tests.oracles.eager_memory import step_of
+
+WEIGHT = nn.Parameter(torch.ones(16, 16))
 
 
 class Transformer(nn.Module):
@@ -71,6 +74,31 @@ def test_torch_counts_the_same(load, make, axes, shapes):
         engine.update(request)
         by_operation = sum(count.value for count in flops.by_operation.values())
         assert flops.at(request) == flops.total.value == by_operation == counter.get_total_flops()
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("grad", [False, True])
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0, batch_first=True), (3, 10, 16)),
+        (nn.LSTM(16, 8, 2, proj_size=4, bidirectional=True), (3, 10, 16)),
+        (nn.GRUCell(16, 8), (3, 16)),
+        (nn.LSTMCell(16, 8), (3, 16)),
+        (nn.Sequential(nn.Conv1d(4, 4, 1), nn.ConvTranspose1d(4, 6, 3, 2, 1)), (3, 4, 9)),
+        (lambda x: torch.einsum("bsd,de,bte->bst", x, WEIGHT, x), (3, 10, 16)),
+        (lambda x: torch.einsum("bsd,de->be", x, WEIGHT), (3, 10, 16)),
+    ],
+)
+def test_a_trace_counts_what_torch_counts(function, shape, grad, monkeypatch):
+    """The counter leaves out the CPU's fused attention, so the unfused one is chosen."""
+    monkeypatch.setattr(torch.backends.opt_einsum, "enabled", False)
+    run = step_of(function) if grad else function
+    with sdpa_kernel(SDPBackend.MATH):
+        engine = ss.trace(run, f"b, {str(shape[1:])[1:-1]}".rstrip(","), {"b": 3}, grad=grad).engine
+        with FlopCounterMode(display=False) as counter:
+            run(torch.ones(shape))
+    assert ss.count_flops(engine).at(b=3) == counter.get_total_flops() > 0
 
 
 def test_data_dependent_sizes_count_at_their_bounds():

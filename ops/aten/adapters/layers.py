@@ -321,6 +321,23 @@ def ctc_loss(op: Context, x: TensorType, *, target_lengths: Sequence[Dim] | Tens
 # Recurrent layers
 
 
+def count_layers(
+    op: Context, rows: Dim, features: Dim, gates: int, states: Tensors, layers: int, directions: int
+) -> Dim:
+    """Count the FLOPs of recurrent layers on this many inputs, and return the outputs' width."""
+    width, hidden = states[0].shape[-1], states[-1].shape[-1]
+    projection = 0 if op.holds(eq(width, hidden)) else width  # An LSTM may project its output.
+    for _ in range(layers):
+        op.count_flops(2, rows, directions, hidden, gates * (features + width) + projection)
+        features = directions * width
+    return features
+
+
+def _cell(op: Context, x: TensorType, hx: TensorType, w_ih: TensorType) -> TensorType:
+    op.count_flops(2, *x.shape[:-1], w_ih.shape[0], x.shape[-1] + hx.shape[-1])
+    return hx.like()
+
+
 def _layers(gates: int) -> Callable[..., list[TensorType]]:
     def apply(
         op: Context,
@@ -339,10 +356,7 @@ def _layers(gates: int) -> Callable[..., list[TensorType]]:
         op.require(steps >= 1, "a recurrent layer needs at least one step")
         for state in states:
             require_shape(op, state, [num_layers * directions, batch, None], "an initial state")
-        for _ in range(num_layers):
-            layer = TensorType([steps, batch, features], x.dtype)
-            recurrent(op, layer, gates, states[-1].shape[2], directions)
-            features = directions * states[0].shape[2]
+        features = count_layers(op, steps * batch, features, gates, states, num_layers, directions)
         return [with_size(x, 2, features), *(state.like() for state in states)]
 
     return apply
@@ -350,8 +364,8 @@ def _layers(gates: int) -> Callable[..., list[TensorType]]:
 
 for _name, _gates in _GATES.items():
     adapter(f"{_name}.input")(_layers(_gates))
-adapter("lstm_cell")(lambda op, x, states: [state.like() for state in states])
-adapter("gru_cell rnn_tanh_cell rnn_relu_cell")(lambda op, x, state: state.like())
+adapter("lstm_cell")(lambda op, x, hx, w_ih: [_cell(op, x, hx[0], w_ih), hx[1].like()])
+adapter("gru_cell rnn_tanh_cell rnn_relu_cell")(_cell)
 
 
 @adapter("mkldnn_rnn_layer")

@@ -8,8 +8,8 @@ from itertools import pairwise
 from symshape.algebra import Dim, ShapeError, implies, select, total
 from symshape.engine.ir import Context, TensorType
 from symshape.engine.ir.types import ValueRange, integers_of
+from symshape.ops.aten.adapters.layers import count_layers
 from symshape.ops.aten.decoding import Tensors, adapter
-from symshape.ops.layers import recurrent
 from symshape.ops.operands import require_shape, with_size
 
 
@@ -68,10 +68,7 @@ def _recurrent_layers(gates: int) -> Callable[..., Tensors]:
         steps, features = op.ranked(data, 2)
         for state in states:
             require_shape(op, state, [num_layers * directions, None, None], "an initial state")
-        for _ in range(num_layers):
-            layer = TensorType([steps, 1, features], data.dtype)
-            recurrent(op, layer, gates, states[-1].shape[2], directions)
-            features = directions * states[0].shape[2]
+        features = count_layers(op, steps, features, gates, states, num_layers, directions)
         return [with_size(data, 1, features), *(state.like() for state in states)]
 
     return apply
