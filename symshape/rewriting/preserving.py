@@ -7,9 +7,9 @@ from onnx import TensorProto, helper
 
 from symshape.frontends.onnx.weights import MAX_HELD_BYTES
 from symshape.rewriting.analysis.facts import GraphFacts, is_static
-from symshape.rewriting.analysis.fusions import (
+from symshape.rewriting.analysis.fusions import fused_nodes
+from symshape.rewriting.analysis.quantisation import (
     before_quantising,
-    fused_nodes,
     quantised_nodes,
     requantised_values,
 )
@@ -54,6 +54,7 @@ class PreservedNodes:
         elif not rewrites_subgraphs:
             self._untouched = set(evolve(graph, results=[]).without_dead(_has_bodies).nodes)
         self._untouched |= _around_requantisations(graph)
+        self._untouched.update(node for node in graph.nodes if node.is_barrier)
         facts = editor.facts
         fused, self.shareable = fused_nodes(graph, facts, strictly=options.fuses)
         if is_static_model:  # Such a model may be meant for a runtime that cannot compute sizes.

@@ -22,6 +22,11 @@ from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.analysis.inference import new_builder
 from symshape.rewriting.analysis.onnx_inference import OnnxInference
 from symshape.rewriting.assertions import asserted_facts, with_assertions, without_assertions
+from symshape.rewriting.barriers import (
+    with_branch_shapes_hidden,
+    with_optimiser_barriers,
+    with_scan_item_shapes,
+)
 from symshape.rewriting.batch.freeing import (
     has_batch_named,
     size_held_by_constants,
@@ -131,7 +136,8 @@ def simplify(
         earlier = Premises(recorded=recorded, relied_on=asserted)
         if not inputs:
             assumed = [fact for fact in assumed if fact not in recorded]
-        model, before_cut = without_assertions(model), list[str]()
+        uncut = model = without_assertions(model)
+        before_cut: list[str] = []
         if cut is not None:
             shapes = {
                 name: shape
@@ -156,7 +162,8 @@ def simplify(
             earlier = _after_freeing(premises, stated, named, free_batch)
             model, premises = apply_declarations(model, {}, stated.on_freed, earlier)
             stated = evolve(stated, freed=free_batch)
-        model, facts, relied_on = _best_accepted(original, model, premises, options)
+        uncut = original if cut is None else uncut
+        model, facts, relied_on = _best_accepted(original, model, premises, options, uncut)
     except ss.ShapeError as error:
         error.args = (source.about(error),)
         raise
@@ -197,7 +204,7 @@ def _cut_out(
         kept = [fact for fact in premises.facts if condition_in(inputs, fact) is not None]
         premises = Premises(kept, kept, kept)
     if cut.has_slices:  # A slice moves further once sizes no longer come from inner tensors.
-        model = _best_accepted(model, model, premises, options).model
+        model = _best_accepted(model, model, premises, options, model).model
         model = with_slices(model, premises, cut.kept)
     known = premises.infer(model)
     known.constants = model.graph.constants
@@ -230,39 +237,59 @@ class _Candidate(NamedTuple):
 
 
 def _best_accepted(
-    original: OnnxModel, start: OnnxModel, premises: Premises, options: Options
+    original: OnnxModel, start: OnnxModel, premises: Premises, options: Options, uncut: OnnxModel
 ) -> _Candidate:
-    """Rewrite `start` as far as ONNX's own inference treats the result like the original."""
-    before, fixes = OnnxInference(original), start.graph.inputs != original.graph.inputs
-    is_special_case = only_fixes_dims(original.graph.inputs, start.graph.inputs)
-    baseline = before if is_special_case else OnnxInference(start)
-    for candidate in _candidates(start, premises, options, fixes):
+    """Rewrite `start` as far as ONNX's own inference treats the result like the original.
+
+    If the original is a part of a model, `uncut` is that model. Otherwise it is the original.
+    """
+    before, fixes = OnnxInference(uncut), start.graph.inputs != uncut.graph.inputs
+    alike = original if only_fixes_dims(original.graph.inputs, start.graph.inputs) else start
+    baseline = before if alike is uncut else OnnxInference(alike)
+    for candidate in _candidates(start, premises, options, before, original):
         after = OnnxInference(candidate.model)
-        if after.error is not None and before.error is None:
-            cause = f"ONNX's own shape inference refuses the model with these inputs: {after.error}"
-        elif not (changed := after.changed_scan_items(baseline, candidate.facts)):
-            return candidate
-        elif fixes and (repaired := after.with_scan_item_shapes(changed)):
-            return candidate._replace(model=repaired)
-        else:
-            cause = (
-                f"with these inputs, onnxruntime would stack {min(changed)!r} to another rank if "
-                "its Loop made no trip; declare that output's rank in the Loop's body"
-            )
+        if fixes and after.merges_branches and _objection(before, after):
+            after = OnnxInference(with_branch_shapes_hidden(candidate.model, candidate.facts))
+        if cause := _objection(before, after):
+            continue
+        if not (changed := after.changed_scan_items(baseline, candidate.facts)):
+            return candidate._replace(model=after.model)
+        if fixes and after.has_scan_item_ranks(changed):
+            return candidate._replace(model=with_scan_item_shapes(after.model, changed))
+        cause = (
+            f"with these inputs, onnxruntime would stack {min(changed)!r} to another rank if "
+            "its Loop made no trip; declare that output's rank in the Loop's body"
+        )
     raise ss.ShapeError(cause)
 
 
+def _objection(before: OnnxInference, after: OnnxInference) -> str | None:
+    """What goes wrong in ONNX's inference on a rewritten model, but not on its original."""
+    if after.error is not None and before.error is None:
+        return f"ONNX's own shape inference refuses the model with these inputs: {after.error}"
+    if after.one_sided_sizes - before.one_sided_sizes and before.error is None:
+        return "with these inputs, ONNX would infer the shape of an If from only one branch"
+    return None
+
+
 def _candidates(
-    start: OnnxModel, premises: Premises, options: Options, fixes: bool
+    start: OnnxModel,
+    premises: Premises,
+    options: Options,
+    before: OnnxInference,
+    original: OnnxModel,
 ) -> Iterator[_Candidate]:
     """First rewrite everything, then only what no subgraph depends on, and finally nothing."""
+    fixes = start.graph.inputs != original.graph.inputs
     for allowed in (options, evolve(options, rewrites_subgraphs=False)):
         model, facts, relied_on = _with_fewest_facts(start, premises, allowed)
+        while guarded := with_optimiser_barriers(model, facts, before):
+            model, facts = run_rounds(guarded, evolve(premises, facts=relied_on), allowed)
         model = with_true_annotations(model, facts, fixes, premises.redefines_dims)
         yield _Candidate(model, facts, relied_on)
     facts = premises.infer(start)
-    facts.constants = start.graph.constants
-    yield _Candidate(start, facts, [*premises.relied_on])
+    guarded = with_optimiser_barriers(start, facts, before)
+    yield _Candidate(guarded or start, facts, [*premises.relied_on])
 
 
 def _with_fewest_facts(model: OnnxModel, premises: Premises, options: Options) -> _Candidate:

@@ -13,16 +13,26 @@ from symshape.frontends.onnx.structure import FIRST_IR_WITH_FUNCTION_TYPES, subg
 from symshape.rewriting.analysis.bodies import CallSite, facts_in_function, facts_in_subgraph
 from symshape.rewriting.analysis.effects import FIRST_IDENTITY_OF_ANY_TYPE, Effects
 from symshape.rewriting.analysis.facts import GraphFacts
-from symshape.rewriting.analysis.fusions import requantised_values
 from symshape.rewriting.analysis.inference import Root
 from symshape.rewriting.analysis.layouts import VIEWS
+from symshape.rewriting.analysis.quantisation import requantised_values
 from symshape.rewriting.analysis.sensitivity import Sensitivities, Sensitivity
 from symshape.rewriting.editor import Editor, Namespace
-from symshape.rewriting.folding.duplicates import with_equal_weights_merged
+from symshape.rewriting.folding.duplicates import (
+    with_equal_weights_merged,
+    with_small_constants_merged,
+)
 from symshape.rewriting.folding.evaluators import EVALUATORS
 from symshape.rewriting.folding.folder import ConstantFolder, GrowthBudget
 from symshape.rewriting.ir.constants import Constant
-from symshape.rewriting.ir.graph import FunctionKey, NameSupply, OnnxGraph, OnnxModel, OnnxNode
+from symshape.rewriting.ir.graph import (
+    CONTROL_FLOW,
+    FunctionKey,
+    NameSupply,
+    OnnxGraph,
+    OnnxModel,
+    OnnxNode,
+)
 from symshape.rewriting.ir.value_info import declared_dims
 from symshape.rewriting.preserving import Options, PreservedNodes
 from symshape.rewriting.rewrite_editor import RewriteEditor
@@ -43,7 +53,7 @@ class Round:
         self.effects = Effects(model, added=[*EVALUATORS, "Shape"])
         self.budget = GrowthBudget(model)
         self.rounding = Sensitivity.to_rounding(model)
-        self.zero_signs = Sensitivity.to_zero_signs(model)
+        self.zero_signs = Sensitivity.to_zero_signs(model, in_outputs=not options.fuses)
         self.calls: dict[FunctionKey, list[CallSite]] = defaultdict(list)
         shapes = map(declared_dims, model.graph.inputs)
         self.is_static = all(s is not None and all(isinstance(n, int) for n in s) for s in shapes)
@@ -74,7 +84,9 @@ class Round:
         opset = self.model.opset(root.graph)
         namespace = Namespace(self.model.names, opset, self.effects.pure, root.is_function)
         namespace.weights = self.model.weights
-        return _Sweep(self, root, root.graph, namespace, facts, None).run()
+        graph = _Sweep(self, root, root.graph, namespace, facts, None).run()
+        has_subgraphs = not CONTROL_FLOW.isdisjoint(root.graph.kinds)
+        return with_small_constants_merged(graph) if has_subgraphs else graph
 
 
 class _Sweep:

@@ -94,18 +94,18 @@ def run(model):
     return ort.InferenceSession(model.SerializeToString(), options).run(None, {})
 
 
-def agree(call, got, wanted):
+def agree(got, wanted, may_round):
     if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
         return False
     if got.dtype.kind != "f":
         return np.array_equal(got, wanted)
     same_sign = (np.signbit(got) == np.signbit(wanted)) | np.isnan(wanted)
-    if call.split("(")[0] in INEXACT:  # Only the last bits may differ.
+    if may_round:  # Only the last bits may differ.
         return np.allclose(got, wanted, 1e-5, 0, equal_nan=True) and same_sign.all()
     return np.array_equal(got, wanted, equal_nan=True) and same_sign.all()
 
 
-def tally(calls=CALLS, dtypes=DTYPES, counts=(1, 300)):
+def tally(calls=CALLS, dtypes=DTYPES, counts=(1, 300), fuse=False):
     """How many cases were folded and how many were left, and a line for each that differs."""
     totals, faults = Counter(), []
     for call, dtype, count in itertools.product(calls, map(np.dtype, dtypes), counts):
@@ -115,16 +115,17 @@ def tally(calls=CALLS, dtypes=DTYPES, counts=(1, 300)):
         except Exception:  # onnxruntime has no such kernel.
             continue
         original = joined([model_of(call, x, y, count) for x, y in pairs])
-        simple = simplify_onnx(original)
+        simple = simplify_onnx(original, fuse=fuse)
         left = sum(node.op_type not in ("Constant", "Identity") for node in simple.graph.node)
         totals.update(folded=len(pairs) - left, left=left)
         for (x, y), got, wanted in zip(pairs, run(simple), run(original), strict=True):
-            if not agree(call, got, wanted):
+            if not agree(got, wanted, fuse and call.split("(")[0] in INEXACT):
                 found = f"{got.ravel()[:2]} for {wanted.ravel()[:2]}"
                 faults.append(f"{call} on {count} of {dtype} {x}, {y}: {found}")
     return totals, faults
 
 
 if __name__ == "__main__":
-    totals, faults = tally()
-    print(*faults, dict(totals), sep="\n")
+    for fuse in (False, True):
+        totals, faults = tally(fuse=fuse)
+        print(*faults, dict(totals), sep="\n")

@@ -30,6 +30,7 @@ from tests.oracles.rewrite_patterns import PATTERNS
 
 SIZES = (0, 0, 1, 1, 2, 3, 4, 5, 6)
 MAX_NODES = 40  # Longer graphs cost far more, and hold few pairs of operators that are new.
+NUDGE = 2**-20  # A relative change that reaches only the last four bits of a float32.
 FAULTS = ("broken", "crashed", "unchecked", "not settled", "larger")
 
 # Opsets, each with an IR version.
@@ -510,8 +511,30 @@ def _same(a, b, fuse):
     return np.allclose(a, b, atol=2e-5 * largest if fuse else 1e-8, equal_nan=True)
 
 
+def _is_rounding(original, feeds, index, got):
+    """Whether the original's output moves as far when only the last bits of its inputs change.
+
+    No more than a thousandth of the largest element is accepted, whatever that change does.
+    """
+    random, wanted = np.random.default_rng(0), _outputs(original, feeds)[index]
+    if (got.shape, got.dtype) != (wanted.shape, wanted.dtype) or got.dtype.kind != "f":
+        return False
+    noise, finite = 0, np.isfinite(wanted)
+    for _ in range(8):
+        floats = {name: x for name, x in feeds.items() if x.dtype.kind == "f"}
+        moved = {n: x * random.uniform(1 - NUDGE, 1 + NUDGE, x.shape) for n, x in floats.items()}
+        results = _outputs(original, feeds | {n: np.asarray(x, "f4") for n, x in moved.items()})
+        if not isinstance(results, Exception) and results[index].shape == wanted.shape:
+            noise = max(noise, np.max(abs(results[index][finite] - wanted[finite]), initial=0))
+    limit = 1e-3 * np.max(abs(wanted[finite]), initial=0)
+    return np.allclose(got, wanted, rtol=0, atol=min(2 * noise, limit), equal_nan=True)
+
+
 def _compare(before, after, feeds, fuse):
-    """With the optimiser on, an output is excused only if that changes it in the original too."""
+    """With the optimiser on, an output is excused if that changes it in the original too.
+
+    Only `fuse` and the optimiser's choice of kernels may change the rounding.
+    """
     wanted = None
     for mode, old, new in zip(("off", "on"), before, after, strict=True):
         original = _outputs(old, feeds)
@@ -522,9 +545,12 @@ def _compare(before, after, feeds, fuse):
             got = _outputs(new, feeds)
         if isinstance(got, Exception):
             return "broken", f"optimiser {mode}: {got}"
-        for output, a, b, c in zip(old.get_outputs(), wanted, original, got, strict=True):
-            if not _same(a, c, fuse) and (mode == "off" or _same(a, b, fuse)):
-                return "broken", f"optimiser {mode}: {output.name} is {c.shape}, and was {a.shape}"
+        for index, (a, b, c) in enumerate(zip(wanted, original, got, strict=True)):
+            if _same(a, c, fuse) or (mode == "on" and not _same(a, b, fuse)):
+                continue
+            if not ((fuse or mode == "on") and _is_rounding(before[0], feeds, index, c)):
+                name = old.get_outputs()[index].name
+                return "broken", f"optimiser {mode}: {name} is {c.shape}, and was {a.shape}"
     return "agreed", ""
 
 

@@ -202,3 +202,16 @@ def test_a_size_in_a_loops_state_is_not_taken_from_the_first_trip(step, trips):
             more = Identity(go)  now = Shape(a)  gap = Sub(now, s)  {step}
             }}>(trips, yes, x, x) }}"""
     )
+
+
+@pytest.mark.parametrize(("opset", "ir_version"), [(8, 3), (21, 10)])
+@pytest.mark.parametrize("condition", ["yes", "flag"])
+def test_equal_constants_from_inside_and_outside_a_branch_are_one(condition, opset, ir_version):
+    text = f"""g (float[6] x, float[2,3] z, bool flag) => (float[2,3] y, int64[2] size) {{
+        yes = Constant<value = bool {{1}}>()  y = If({condition}) <
+            then_branch = p () => (float[2,3] u) {{ s = Shape(z)  u = Reshape(x, s) }},
+            else_branch = e () => (float[2,3] v) {{ t = Shape(z)  w = Neg(x)  v = Reshape(w, t) }}>
+        size = Shape(y) }}"""
+    simple = simplify_onnx(model(text, opset, ir_version))
+    assert simplify_onnx(simple) == simple
+    assert [tensor.name for tensor in simple.graph.initializer] == ["size"]

@@ -21,9 +21,12 @@ def branch(operator):
         else_branch = q () => (float[2] v) {{ v = Abs(x) }}>"""
 
 
-def test_folds_of_awkward_values_are_what_onnxruntime_gives():
+@pytest.mark.parametrize("fuse", [False, True])
+def test_folds_of_awkward_values_are_what_onnxruntime_gives(fuse):
     calls = [c for c in awkward_folds.CALLS if c.startswith(("Re", "Clip", "Max", "Sig", "Cum"))]
-    totals, faults = awkward_folds.tally(calls, ("f4", "i4"), counts=[1])
+    if fuse:
+        calls = ["Sigmoid(a)", "ReduceSum(m, one)", "ReduceProd(m, one)"]
+    totals, faults = awkward_folds.tally(calls, ("f4", "i4"), [1], fuse)
     assert faults == []
     assert totals["folded"] > totals["left"] > 0
 
@@ -48,7 +51,27 @@ def test_folds_of_awkward_values_are_what_onnxruntime_gives():
 def test_an_inexact_fold_is_made_only_if_nothing_rounds_it(tail, stays):
     original = model(f"""g (float[2] x, bool flag) => (y) <float[2] c = {{1, 2}}, float one = {{1}}>
         {{ e = Exp(c)  {tail} }} {FUNCTIONS}""")
-    assert ("Exp" in operators(simplify_onnx(original))) == stays
+    assert ("Exp" in operators(simplify_onnx(original, fuse=True))) == stays
+
+
+@pytest.mark.parametrize(
+    ("call", "stays"),
+    [
+        ("Sin(whole)", True),
+        ("Pow(whole, parts)", True),
+        ("ReduceSum(parts)", True),
+        ("MatMul(parts, whole)", True),
+        ("Pow(whole, whole)", False),
+        ("ReduceSum(whole)", False),
+        ("MatMul(column, row)", False),
+    ],
+)
+def test_without_fuse_only_an_exact_result_is_folded(call, stays):
+    original = model(f"""g () => (y) <float[3] whole = {{2, 3, 7}}, float[3] parts = {{0.1, 1, 3}},
+        float[2,1] column = {{0.1, 0.3}}, float[1,2] row = {{0.7, 9}}> {{ y = {call} }}""")
+    simple = simplify_onnx(original)
+    assert bool(operators(simple)) == stays
+    assert run(simple, {})[0].tobytes() == run(original, {})[0].tobytes()
 
 
 def test_a_sum_that_cancels_is_left_to_the_runtime():

@@ -44,8 +44,8 @@ def ints(*values):
     ],
 )
 def test_idle_nodes_go(idle):
-    text = graph(f"{idle}  y = Neg(t)")
-    assert operators(simplified(text)) == ["Neg"]
+    text = graph(f"{idle}  y = Cos(t)")  # This hides the sign of a zero, which Where may change.
+    assert operators(simplified(text)) == ["Cos"]
 
 
 @pytest.mark.parametrize(

@@ -136,14 +136,17 @@ def test_random_graphs_that_once_failed(seed):
 
 
 @pytest.mark.parametrize(
-    ("tail", "stays"), [("Reciprocal(t)", True), ("Div(z, t)", True), ("Exp(t)", False)]
+    ("tail", "stays"),
+    [("Reciprocal(t)", True), ("Div(z, t)", True), ("Mul(t, z)", True), ("Exp(t)", False)],
 )
 def test_a_where_stays_if_the_sign_of_a_zero_that_it_drops_is_read(tail, stays):
     original = model(f"""g (float[n] x, float[n] z) => (float[n] y) <bool yes = {{1}}>
         {{ t = Where(yes, x, z)  y = {tail} }}""")
     simple, feeds = simplify_onnx(original), {"x": -np.zeros(2, "f4"), "z": np.ones(2, "f4")}
     assert ("Where" in operators(simple)) == stays
-    np.testing.assert_array_equal(run(simple, feeds), run(original, feeds))
+    assert run(simple, feeds)[0].tobytes() == run(original, feeds)[0].tobytes()
+    may_go = tail.startswith(("Mul", "Exp"))
+    assert ("Where" not in operators(simplify_onnx(original, fuse=True))) == may_go
 
 
 @pytest.mark.parametrize("trips", [0, 2])

@@ -147,9 +147,11 @@ def test_an_if_of_opset_10_whose_branches_differ_in_shape_still_loads():
 
 
 def test_sizes_at_which_no_model_would_load_are_refused():
-    text = UNEVEN_IF.replace("u = Reshape(x, t)", "u = Neg(x)")
+    original = model("""g (float[n,k] x, int64 trips) => (float[?,?,?] y) <float[1,1] w = {2}> {
+        y = Loop(trips, "") <body = b (int64 i, bool c) => (bool d, float[?,?] item) {
+            d = Identity(c)  item = MatMul(x, w) }> }""")
     with pytest.raises(ss.ShapeError, match="ONNX's own shape inference"):
-        simplify_onnx(model(text, 10, 5), assume="k == 2")
+        simplify_onnx(original, assume="k == 2")
 
 
 def test_a_loop_without_a_trip_stacks_the_same_empty_tensor():

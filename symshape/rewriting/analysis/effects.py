@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import onnx
 
 import symshape as ss
-from symshape.rewriting.analysis.fusions import requantised_values
+from symshape.rewriting.analysis.quantisation import requantised_values
 from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel, OnnxNode
 
 # Two such nodes give different results for the same inputs. Dropout does so only in training mode.

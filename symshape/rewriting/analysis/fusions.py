@@ -98,16 +98,6 @@ _PATTERNS: tuple[_Pattern, ...] = (
     (f"{_SCALED} Sqrt Div Sqrt Slice Shape Transpose Reshape MatMul",),
 )
 
-# onnxruntime moves a quantisation across these, or drops them first.
-_QUANTISED_THROUGH = frozenset(
-    {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand", "MaxPool"}
-    | {"Relu", "Clip", "Identity", "Cast", "Dropout"}
-)
-# onnxruntime removes these where it can prove that they do nothing.
-_REMOVABLE = frozenset({"Identity", "Cast", "Dropout", "Expand", "Slice"})
-_QUANTISE = ("QuantizeLinear", "com.microsoft::QuantizeLinear")
-_DEQUANTISE = ("DequantizeLinear", "com.microsoft::DequantizeLinear")
-
 
 @frozen(eq=False)
 class _OperatorChain:
@@ -233,62 +223,3 @@ def _may_fuse(attention: set[OnnxNode], graph: OnnxGraph, producers: dict[str, O
     names = (name for node in attention if node.kind == "Add" for name in node.inputs)
     biases = [graph.constants[name].array for name in names if name in graph.constants]
     return not biases or any(bias is None or bias.any() for bias in biases)
-
-
-def _nodes_if_quantised(graph: OnnxGraph) -> Sequence[OnnxNode]:
-    return () if graph.kinds.isdisjoint(_QUANTISE + _DEQUANTISE) else graph.nodes
-
-
-def before_quantising(graph: OnnxGraph) -> set[str]:
-    """The values that onnxruntime may quantise, because a QuantizeLinear follows."""
-    found: set[str] = set()
-    for node in reversed(_nodes_if_quantised(graph)):
-        passes = node.kind in _QUANTISED_THROUGH and not found.isdisjoint(node.outputs)
-        if passes or node.kind in _QUANTISE:
-            found.add(node.input(0))
-    return found
-
-
-def quantised_nodes(graph: OnnxGraph, quantised: set[str]) -> Iterator[OnnxNode]:
-    """The QuantizeLinear and DequantizeLinear nodes, and the nodes that are fused with them.
-
-    `quantised` is the result of `before_quantising`.
-    """
-    dequantised: set[str] = set()
-    for node in _nodes_if_quantised(graph):
-        follows = node.kind not in ("Shape", "Size") and not dequantised.isdisjoint(node.inputs)
-        if node.kind in _DEQUANTISE or (follows and node.kind in _QUANTISED_THROUGH):
-            dequantised.update(node.outputs)
-            yield node
-        elif follows or node.kind in _QUANTISE or not quantised.isdisjoint(node.outputs):
-            yield node
-
-
-def _has_constant_operand(graph: OnnxGraph, node: OnnxNode) -> bool:
-    """Whether the node is arithmetic with a constant, which may be neutral, as in `x / 1`."""
-    is_arithmetic = node.kind in ("Add", "Sub", "Mul", "Div")
-    return is_arithmetic and any(name in graph.constants for name in node.inputs)
-
-
-def requantised_values(graph: OnnxGraph) -> set[str]:
-    """The values on each path from a DequantizeLinear to a QuantizeLinear with other parameters.
-
-    onnxruntime merges two such quantisations into one, which changes the result. It does so only if
-    it can remove all nodes between them, and if these values have no other readers. So a rewrite
-    must not change whether that is the case.
-    """
-    paths: dict[str, tuple[list[str], list[str]]] = {}  # The parameters, and the values so far.
-    found: set[str] = set()
-    for node in _nodes_if_quantised(graph):
-        if node.kind in _DEQUANTISE:
-            paths[node.outputs[0]] = node.inputs[1:], [node.input(0), node.outputs[0]]
-            continue
-        reached = [name for name in node.inputs if name in paths] if paths else ()
-        if len(reached) != 1:
-            continue
-        parameters, values = paths[reached[0]]
-        if node.kind in _QUANTISE and node.inputs[1:] != parameters:
-            found.update(values)
-        elif node.kind in _REMOVABLE or _has_constant_operand(graph, node):
-            paths[node.outputs[0]] = parameters, [*values, node.outputs[0]]
-    return found

@@ -9,27 +9,27 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Mapping
 
-import numpy as np
 import onnx
 from attrs import evolve
 
 from symshape.frontends.onnx.structure import subgraphs_of
 from symshape.rewriting.analysis.facts import GraphFacts
-from symshape.rewriting.ir.constants import Constant
-from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel, OnnxNode
-from symshape.rewriting.ir.value_info import DeclaredSize, declared_dims, with_dims, with_name
+from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel
+from symshape.rewriting.ir.value_info import DeclaredSize, declared_dims
 from symshape.rewriting.ir.writing import write_model
+
+_FIRST_UNEVEN_IF = 11  # From this opset on, the branches of an If may give different shapes.
 
 
 class OnnxInference:
     """ONNX's strict inference on one model. It runs when a result is first needed."""
 
     def __init__(self, model: OnnxModel) -> None:
-        self._model = model
+        self.model = model
 
     @functools.cached_property
     def _outcome(self) -> onnx.GraphProto | str:
-        proto = write_model(_with_local_constants(self._model), with_weights=False)
+        proto = write_model(_with_local_constants(self.model), with_weights=False)
         try:
             return onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True).graph
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
@@ -53,39 +53,66 @@ class OnnxInference:
         earlier = before._scan_outputs if now else ()
         return {item: shape for _, item, shape in earlier if now.get(item, shape) != shape}
 
-    def with_scan_item_shapes(self, shapes: Mapping[str, list[int]]) -> OnnxModel | None:
-        """The model, changed so that ONNX infers these shapes for some Loop body outputs.
+    def has_scan_item_ranks(self, shapes: Mapping[str, list[int]]) -> bool:
+        """Whether these outputs of Loop bodies have the ranks of these shapes."""
+        return all(len(shapes.get(item, now)) == len(now) for _, item, now in self._scan_outputs)
 
-        A size of 0 stands for an unknown one. Returns None if a rank would have to change.
+    @functools.cached_property
+    def merges_branches(self) -> bool:
+        """Whether the model has an If of an opset that takes both branches to give one shape."""
+        graphs = ((root, graph) for root in self.model.roots for graph in root.walk())
+        return any("If" in g.kinds and self.model.opset(r) < _FIRST_UNEVEN_IF for r, g in graphs)
+
+    @functools.cached_property
+    def one_sided_sizes(self) -> set[tuple[str, int | None, int]]:
+        """What ONNX infers for an old If from only one branch, though the other one may run.
+
+        Each entry holds a branch's output, an axis and its size. The axis None stands for the rank.
         """
-        if any(len(shapes.get(item, now)) != len(now) for _, item, now in self._scan_outputs):
-            return None
-        return self._model.map_graphs(functools.partial(self._with_hidden_sizes, shapes))
+        if not self.merges_branches or isinstance(self._outcome, str):
+            return set()
+        found = set()
+        for graph in _graphs_in(self._outcome):
+            for node in (node for node in graph.node if node.op_type == "If"):
+                for pair in zip(*(branch.output for branch in subgraphs_of(node)), strict=False):
+                    first, second = map(_numbers, pair)
+                    found |= {(min(x.name for x in pair), *each) for each in first ^ second}
+        return found
 
-    def _with_hidden_sizes(self, shapes: Mapping[str, list[int]], body: OnnxGraph) -> OnnxGraph:
-        """Pass each such output through a Reshape to `trip * [0, ..., 0]`.
+    def knows_channels(self, name: str) -> bool:
+        """Whether ONNX infers a number for the second axis of a value."""
+        return name in self._with_known_channels
 
-        That copies every size, so it changes nothing at run time, but ONNX cannot see through it.
-        """
-        nodes, constants = [*body.nodes], dict(body.constants)
-        outputs, results = [*body.outputs], [*body.results]
-        for index, output in enumerate(body.outputs):
-            if (shape := shapes.get(output.name)) is None or not body.inputs:
-                continue
-            zeros, target, item = map(self._model.names.fresh, ("zeros", "same", output.name))
-            constants[zeros] = Constant.of(np.zeros(len(shape), "int64"))
-            nodes.append(OnnxNode.make("Mul", [body.inputs[0].name, zeros], target))
-            nodes.append(OnnxNode.make("Reshape", [results[index], target], item))
-            outputs[index] = with_dims(with_name(output, item), [size or None for size in shape])
-            results[index] = item
-        return evolve(body, nodes=nodes, constants=constants, outputs=outputs, results=results)
+    @functools.cached_property
+    def _with_known_channels(self) -> set[str]:
+        graphs = () if isinstance(self._outcome, str) else _graphs_in(self._outcome)
+        values = (value for graph in graphs for value in (*graph.value_info, *graph.output))
+        known = {value.name for value in values if 1 in dict(_numbers(value))}
+        renamed = (
+            pair for graph in self.model.graphs() for pair in graph.output_names()[0].items()
+        )
+        return known | {result for result, output in renamed if output in known}
 
     @functools.cached_property
     def _scan_outputs(self) -> list[tuple[str, str, list[int]]]:
-        nodes = (node for graph in self._model.graphs() for node in graph.nodes)
+        nodes = (node for graph in self.model.graphs() for node in graph.nodes)
         if not any(node.kind == "Loop" for node in nodes) or isinstance(self._outcome, str):
             return []
-        return [*_scan_outputs_in(self._outcome)]
+        return [each for graph in _graphs_in(self._outcome) for each in _scan_outputs_in(graph)]
+
+
+def _graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for body in subgraphs_of(node):
+            yield from _graphs_in(body)
+
+
+def _numbers(value: onnx.ValueInfoProto) -> set[tuple[int | None, int]]:
+    """Each axis whose size is a number, with that size, and None with the rank."""
+    if (dims := declared_dims(value)) is None:
+        return set()
+    return {(None, len(dims)), *((i, n) for i, n in enumerate(dims) if isinstance(n, int))}
 
 
 def _with_local_constants(model: OnnxModel) -> OnnxModel:
@@ -107,7 +134,6 @@ def _scan_outputs_in(graph: onnx.GraphProto) -> Iterator[tuple[str, str, list[in
     """Each scan output of a Loop, with the name and the inferred shape of the body's output."""
     for node in graph.node:
         for body in subgraphs_of(node):
-            yield from _scan_outputs_in(body)
             states = len(node.input) - 2
             items = body.output[1 + states :] if node.op_type == "Loop" else ()
             for output, item in zip(node.output[states:], items, strict=False):

@@ -40,7 +40,8 @@ class Sensitivity:
     """A backward dataflow analysis, through subgraphs and functions.
 
     `amplified` gives the inputs of a node that are sensitive in any case. All other inputs of a
-    node are sensitive if one of its outputs is, unless its operator is `absorbing`.
+    node are sensitive if one of its outputs is, unless its operator is `absorbing`. `in_outputs`
+    makes the model's outputs sensitive.
     """
 
     def __init__(
@@ -48,7 +49,9 @@ class Sensitivity:
         model: OnnxModel,
         amplified: Callable[[OnnxNode], Iterable[str]],
         absorbing: Container[str],
+        in_outputs: bool = False,
     ) -> None:
+        self._in_outputs = in_outputs
         self._model, self._amplified, self._absorbing = model, amplified, absorbing
         self._found: dict[tuple[OnnxGraph, bool], set[str]] = {}
 
@@ -58,16 +61,19 @@ class Sensitivity:
         return cls(model, _rounded_inputs, _READING_SHAPES)
 
     @classmethod
-    def to_zero_signs(cls, model: OnnxModel) -> Sensitivity:
-        """Finds the floats in which 0.0 and -0.0 may lead to different numbers, as in `1 / x`."""
-        return cls(model, _inputs_with_sign_read, _IGNORING_ZERO_SIGNS)
+    def to_zero_signs(cls, model: OnnxModel, in_outputs: bool) -> Sensitivity:
+        """Finds the floats in which 0.0 and -0.0 may lead to different numbers, as in `1 / x`.
+
+        With `in_outputs`, the sign of a zero in an output counts as such a difference.
+        """
+        return cls(model, _inputs_with_sign_read, _IGNORING_ZERO_SIGNS, in_outputs)
 
     def in_root(self, root: OnnxGraph) -> set[str]:
         """The sensitive values in the main graph or a function, and in its subgraphs.
 
         A function's results are always sensitive, since some caller may amplify a change in them.
         """
-        return self._in_root(root, root is not self._model.graph)
+        return self._in_root(root, self._in_outputs or root is not self._model.graph)
 
     def _in_root(self, root: OnnxGraph, with_results: bool) -> set[str]:
         if (root, with_results) not in self._found:

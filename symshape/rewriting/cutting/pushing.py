@@ -19,8 +19,9 @@ from symshape.algebra import Dim, LimitError, ShapeError
 from symshape.engine.ir.types import shape_text
 from symshape.rewriting.analysis.axes import AxisAnalysis
 from symshape.rewriting.analysis.facts import GraphFacts, Sizes, is_static
-from symshape.rewriting.analysis.fusions import fused_nodes, requantised_values
+from symshape.rewriting.analysis.fusions import fused_nodes
 from symshape.rewriting.analysis.inference import new_builder
+from symshape.rewriting.analysis.quantisation import requantised_values
 from symshape.rewriting.cutting.parts import Part, Parts
 from symshape.rewriting.cutting.routes import Route, Router
 from symshape.rewriting.cutting.selections import Selection

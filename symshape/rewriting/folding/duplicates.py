@@ -1,8 +1,8 @@
-"""Stores equal weights once. Small constants are merged as they are added to a graph."""
+"""Stores equal constants once."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from attrs import evolve
@@ -16,6 +16,35 @@ _KEYS: tuple[Callable[[Constant], Hashable], ...] = (
     lambda weight: weight.first_bytes,
     lambda weight: weight.digest,
 )
+
+
+def with_small_constants_merged(root: OnnxGraph) -> OnnxGraph:
+    """Replace each small constant that equals one in scope, as reading the written model would.
+
+    A sweep does that as it adds them. It misses those of an inlined subgraph, and those that the
+    graph around a subgraph gains later.
+    """
+    first = dict(_copies(root, ChainMap()))
+    return _without(root, first) if first else root
+
+
+def _copies(graph: OnnxGraph, visible: ChainMap[Hashable, str]) -> Iterator[tuple[str, str]]:
+    for name, constant in graph.constants.items():
+        if (key := constant.key) is not None and visible.setdefault(key, name) != name:
+            yield name, visible[key]
+    for node in graph.nodes:
+        for body in node.bodies.values():
+            yield from _copies(body, visible.new_child())
+
+
+def _without(root: OnnxGraph, replacements: dict[str, str]) -> OnnxGraph:
+    """Remove some constants, and make their readers read other values."""
+
+    def without_them(graph: OnnxGraph) -> OnnxGraph:
+        constants = {name: c for name, c in graph.constants.items() if name not in replacements}
+        return evolve(graph, constants=constants)
+
+    return root.map_graphs(without_them).with_uses_replaced(replacements)
 
 
 def with_equal_weights_merged(model: OnnxModel) -> OnnxModel:
@@ -40,13 +69,7 @@ def _merged(root: OnnxGraph) -> OnnxGraph:
         groups = [alike for group in groups for alike in _sharing(key, group, weights)]
     if not groups:
         return root
-    first = {name: group[0] for group in groups for name in group}
-
-    def without_them(graph: OnnxGraph) -> OnnxGraph:
-        constants = {name: c for name, c in graph.constants.items() if name not in first}
-        return evolve(graph, constants=constants)
-
-    root = root.map_graphs(without_them).with_uses_replaced(first)
+    root = _without(root, {name: group[0] for group in groups for name in group})
     return evolve(root, constants=root.constants | {name: weights[name] for name, *_ in groups})
 
 

@@ -1,8 +1,8 @@
 """Evaluates operators on constants in NumPy, with the results that a runtime would give.
 
 An evaluator refuses any case in which runtimes may differ: overflow in a cast or a reduction,
-division by zero, an index out of range, or a choice between 0.0 and -0.0. `INEXACT` lists the
-operators whose results may differ in their last bits.
+division by zero, an index out of range, or a choice between 0.0 and -0.0. `is_exact` tells whether
+a result may still differ in its last bits.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 from onnx import helper, numpy_helper
 
-from symshape.rewriting.folding.resizing import resize
+from symshape.rewriting.folding.resizing import interpolates, resize
 from symshape.rewriting.ir.constants import MAX_CONSTANT_BYTES, Array
 from symshape.rewriting.ir.graph import OnnxNode
 
@@ -38,10 +38,16 @@ _REDUCTIONS: dict[str, Callable[..., object]] = {
     "ReduceSum": np.sum, "ReduceProd": np.prod, "ReduceMax": np.max, "ReduceMin": np.min,
     "ReduceMean": np.mean,
 }  # fmt: skip
+_EXACT_ON_WHOLE_NUMBERS = {"Pow", "MatMul", "CumSum", "ReduceSum", "ReduceProd"}
 # On floats, each runtime rounds these in its own way.
-INEXACT = {*_ROUNDED, "Pow", "MatMul", "CumSum", "ReduceSum", "ReduceProd", "ReduceMean"}
-# These are inexact too. They take many steps, so they are folded only with `fuse`.
-LAYERS = {"Gemm", "Softmax", "LayerNormalization"}
+INEXACT = {
+    *_ROUNDED,
+    *_EXACT_ON_WHOLE_NUMBERS,
+    "ReduceMean",
+    "Gemm",
+    "Softmax",
+    "LayerNormalization",
+}
 # These only move elements, so they work for any dtype.
 _MOVING = {
     "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Slice", "Gather",
@@ -50,7 +56,7 @@ _MOVING = {
 }  # fmt: skip
 # These may drop the sign of a zero, or choose either of two zeros.
 _BLIND_TO_SIGNS = {*_REDUCTIONS, "Relu", "Min", "Max", "Clip", "Where", "Range"}
-_EXACT_IN_DOUBLE = 2**53
+_EXACT_IN_FLOAT, _EXACT_IN_DOUBLE = 2**24, 2**53
 _MAX_CANCELLATION = 2**8  # The terms of a float sum may be this many times larger than the sum.
 _LEAST_FOR_SIGMOID = -4  # Below it, onnxruntime's approximation has few correct digits.
 
@@ -78,6 +84,21 @@ def evaluate_node(
     arrays = [np.asarray(x) for x in (result if isinstance(result, list) else [result])]
     fits = len(arrays) == len(node.outputs) and all(a.nbytes <= most_bytes for a in arrays)
     return arrays if fits else None
+
+
+def is_exact(node: OnnxNode, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> bool:
+    """Whether every runtime gives these outputs to the last bit.
+
+    Sums and products of small natural numbers are never rounded, and an outer product only once.
+    """
+    if outputs[0].dtype.kind != "f" or not (node.kind in INEXACT or interpolates(node)):
+        return True
+    floats = [x for x in (*inputs, *outputs) if x is not None and x.dtype.kind == "f"]
+    if node.kind not in _EXACT_ON_WHOLE_NUMBERS or any(np.signbit(x).any() for x in floats):
+        return False
+    if node.kind == "MatMul" and floats[0].shape[-1] == 1:
+        return True
+    return all(((x == np.rint(x)) & (x < _EXACT_IN_FLOAT)).all() for x in floats)
 
 
 def _is_native(dtype: np.dtype[np.generic]) -> bool:
@@ -174,7 +195,9 @@ def _pow(node: OnnxNode, base: Array, exponent: Array) -> Array:
     power = np.asarray(np.power(base.astype("f8"), exponent.astype("f8")))
     if base.dtype.kind != "f":  # Runtimes compute integer powers in floats too.
         _require(
-            exponent.dtype.kind != "f" and (exponent >= 0).all() and (abs(power) < 2**24).all()
+            exponent.dtype.kind != "f"
+            and (exponent >= 0).all()
+            and (abs(power) < _EXACT_IN_FLOAT).all()
         )
     return power.astype(base.dtype)
 
@@ -301,7 +324,7 @@ def _constant_of_shape(node: OnnxNode, shape: Array) -> Array:
 def _range(node: OnnxNode, start: Array, limit: Array, delta: Array) -> Array:
     first, end, step = start.item(), limit.item(), delta.item()
     if start.dtype.kind == "f":  # Runtimes add the step up, which is exact only for whole numbers.
-        _require(all(x == int(x) and abs(x) <= 2**24 for x in (first, end, step)))
+        _require(all(x == int(x) and abs(x) <= _EXACT_IN_FLOAT for x in (first, end, step)))
     numbers = range(int(first), int(end), int(step))
     _check_size([len(numbers)])
     return np.array(numbers, start.dtype)

@@ -14,8 +14,7 @@ from symshape.engine.ir.types import MAX_ELEMENTS
 from symshape.frontends.onnx.weights import MAX_HELD_BYTES
 from symshape.rewriting.analysis.facts import is_static
 from symshape.rewriting.analysis.layouts import VIEWS
-from symshape.rewriting.folding.evaluators import EVALUATORS, INEXACT, LAYERS, evaluate_node
-from symshape.rewriting.folding.resizing import interpolates
+from symshape.rewriting.folding.evaluators import EVALUATORS, evaluate_node, is_exact
 from symshape.rewriting.ir.constants import MAX_CONSTANT_BYTES, MAX_SMALL_BYTES, Array, Constant
 from symshape.rewriting.ir.graph import OnnxModel, OnnxNode
 from symshape.rewriting.rewrite_editor import RewriteEditor
@@ -72,23 +71,18 @@ class ConstantFolder:
             return False
         if node.kind in _REARRANGING and self._rearranged_weight(node):
             return True
-        sources = [constants[name] for name in node.inputs if name]
-        is_inexact = sources[0].dtype.kind == "f" if sources else False
-        is_inexact &= node.kind in INEXACT or node.kind in LAYERS or interpolates(node)
-        if is_inexact and not self._may_round(node, sources):
-            return False
         inputs = [constants[name].array if name else None for name in node.inputs]
         if any(name and array is None for name, array in zip(node.inputs, inputs, strict=True)):
             return False
         arrays = evaluate_node(node, inputs)
-        return arrays is not None and self._store(node, arrays)
-
-    def _may_round(self, node: OnnxNode, sources: list[Constant]) -> bool:
-        """Whether a node may be folded although its last bits may then differ."""
-        reads_weights = any(x.is_external and math.prod(x.dims) > MAX_ELEMENTS for x in sources)
-        if (reads_weights or node.kind not in INEXACT) and not self._editor.options.fuses:
+        if arrays is None or not (is_exact(node, inputs, arrays) or self._may_round(node)):
             return False
-        return not self._editor.sensitive.to_rounding(node.outputs[0])
+        return self._store(node, arrays)
+
+    def _may_round(self, node: OnnxNode) -> bool:
+        """Whether a node may be folded although its last bits may then differ."""
+        editor = self._editor
+        return editor.options.fuses and not editor.sensitive.to_rounding(node.outputs[0])
 
     def _rearranged_weight(self, node: OnnxNode) -> bool:
         """Fold a node on a weight of any size, if the file does not grow by that."""

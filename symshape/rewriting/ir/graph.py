@@ -24,6 +24,7 @@ Initializer: TypeAlias = onnx.TensorProto | onnx.SparseTensorProto
 
 CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 GRADIENT = "ai.onnx.preview.training::Gradient"  # This operator names values in its attributes.
+BARRIER = "symshape barrier"  # The names of the nodes that `barriers.py` adds start with this.
 
 
 def kind_of(domain: str, name: str) -> str:
@@ -144,6 +145,10 @@ class OnnxNode:
     def is_sharded(self) -> bool:
         """Whether it says on which devices it runs."""
         return bool(getattr(self.proto, "device_configurations", ()))  # Older onnx lacks the field.
+
+    @property
+    def is_barrier(self) -> bool:
+        return self.proto.name.startswith(BARRIER)
 
     @property
     def function_key(self) -> FunctionKey:

@@ -1,0 +1,164 @@
+"""Finds what onnxruntime's optimiser does around QuantizeLinear and DequantizeLinear nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from onnx import TensorProto
+
+from symshape.rewriting.analysis.facts import GraphFacts, is_static
+from symshape.rewriting.ir.graph import OnnxGraph, OnnxNode
+
+QUANTISE = ("QuantizeLinear", "com.microsoft::QuantizeLinear")
+DEQUANTISE = ("DequantizeLinear", "com.microsoft::DequantizeLinear")
+# onnxruntime moves a quantisation across these.
+_PROPAGATING = frozenset({"Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "MaxPool"})
+# It removes these where it can prove that they do nothing.
+_REMOVABLE = frozenset({"Identity", "Cast", "Dropout", "Expand", "Slice"})
+# It may also fuse a quantisation with one of the others here.
+_QUANTISED_THROUGH = _PROPAGATING | _REMOVABLE | {"Flatten", "Relu", "Clip"}
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+_READING_SHAPES = ("Shape", "Size")
+
+
+def _nodes_if_quantised(graph: OnnxGraph) -> Sequence[OnnxNode]:
+    return () if graph.kinds.isdisjoint(QUANTISE + DEQUANTISE) else graph.nodes
+
+
+def before_quantising(graph: OnnxGraph) -> set[str]:
+    """The values that onnxruntime may quantise, because a QuantizeLinear follows."""
+    found: set[str] = set()
+    for node in reversed(_nodes_if_quantised(graph)):
+        passes = node.kind in _QUANTISED_THROUGH and not found.isdisjoint(node.outputs)
+        if passes or node.kind in QUANTISE:
+            found.add(node.input(0))
+    return found
+
+
+def quantised_nodes(graph: OnnxGraph, quantised: set[str]) -> Iterator[OnnxNode]:
+    """The QuantizeLinear and DequantizeLinear nodes, and the nodes that are fused with them.
+
+    `quantised` is the result of `before_quantising`.
+    """
+    dequantised: set[str] = set()
+    for node in _nodes_if_quantised(graph):
+        follows = node.kind not in _READING_SHAPES and not dequantised.isdisjoint(node.inputs)
+        if node.kind in DEQUANTISE or (follows and node.kind in _QUANTISED_THROUGH):
+            dequantised.update(node.outputs)
+            yield node
+        elif follows or node.kind in QUANTISE or not quantised.isdisjoint(node.outputs):
+            yield node
+
+
+def values_given_quantisation(graph: OnnxGraph) -> set[str]:
+    """The values on which onnxruntime may repeat the quantisation of an earlier DequantizeLinear.
+
+    It does so after each node that only moves elements, until a QuantizeLinear reads the value.
+    """
+    dequantised: set[str] = set()
+    found: set[str] = set()
+    for node in _nodes_if_quantised(graph):
+        if node.kind in DEQUANTISE:
+            dequantised.add(node.outputs[0])
+        elif node.input(0) in dequantised and (node.kind in _PROPAGATING or _is_removable(node)):
+            output = node.outputs[0]
+            if not any(reader.kind in QUANTISE for reader in graph.consumers.get(output, ())):
+                dequantised.add(output)
+                if node.kind in _PROPAGATING or node.inputs[0] in found:
+                    found.add(output)
+    return found
+
+
+def _is_removable(node: OnnxNode) -> bool:
+    floats = (TensorProto.FLOAT, TensorProto.FLOAT16)
+    return node.kind in _REMOVABLE and (node.kind != "Cast" or node.get_int("to") in floats)
+
+
+class Requantisation(NamedTuple):
+    """A path from a DequantizeLinear to a QuantizeLinear with other parameters.
+
+    onnxruntime merges two such quantisations into one, which changes the result. It does so only if
+    it can remove all nodes `between` them, and if the `values` have no other readers.
+    """
+
+    dequantise: OnnxNode
+    between: tuple[OnnxNode, ...]
+    quantise: OnnxNode
+
+    @property
+    def values(self) -> list[str]:
+        nodes = (self.dequantise, *self.between)
+        return [self.dequantise.input(0), *(name for x in nodes for name in x.outputs if name)]
+
+    @property
+    def earliest_input(self) -> str:
+        """The first value on the path that the QuantizeLinear may read, if the path `may_merge`."""
+        passes_if = any(node.bodies for node in self.between)
+        return self.quantise.inputs[0] if passes_if else self.dequantise.outputs[0]
+
+    def _other_readers(self, graph: OnnxGraph) -> set[OnnxNode]:
+        readers = {reader for name in self.values for reader in graph.consumers.get(name, ())}
+        return readers - {self.dequantise, *self.between, self.quantise}
+
+    def depends_on_sizes(self, graph: OnnxGraph) -> bool:
+        """Whether the sizes that onnxruntime can infer may decide if it merges the two."""
+        operands = {name for node in self.between for name in node.inputs} - {"", *self.values}
+        has_expand = any(node.kind == "Expand" for node in self.between)
+        is_shared = self._other_readers(graph) or not {*graph.results}.isdisjoint(self.values)
+        return has_expand or bool(is_shared) or not operands <= graph.constants.keys()
+
+    def may_merge(self, graph: OnnxGraph, facts: GraphFacts) -> bool:
+        """Whether onnxruntime would merge the two if it knew all the facts."""
+        if not all(_may_vanish(node, self.values, facts) for node in self.between):
+            return False
+        needed = set(graph.results)  # What the graph still reads once all static sizes are folded.
+        path = {self.dequantise, *self.between, self.quantise}
+        for node in reversed(graph.nodes):
+            sizes = facts.elements(node.outputs[0]) if node.kind in _READING_SHAPES else None
+            is_folded = sizes is not None and is_static(sizes)
+            if node not in path and not is_folded and not needed.isdisjoint(node.outputs):
+                needed.update(node.reads)
+        return needed.isdisjoint(self.values)
+
+
+def _may_vanish(node: OnnxNode, values: list[str], facts: GraphFacts) -> bool:
+    """Whether a node only returns one of these values, or is an If whose branch is known."""
+    if node.kind == "If":
+        return facts.elements(node.inputs[0]) in ((True,), (False,))
+    data, output = next(name for name in node.inputs if name in values), node.outputs[0]
+    if node.kind in _ARITHMETIC:
+        constant = facts.constants.get(node.inputs[1])  # Of Add and Mul, either may be first.
+        if node.kind in ("Add", "Mul"):
+            constant = constant or facts.constants.get(node.inputs[0])
+        array = None if constant is None else constant.array
+        if array is None or (array != (node.kind in ("Mul", "Div"))).any():
+            return False
+    if node.kind == "Slice" and node.input(4) and {*(facts.elements(node.inputs[4]) or ())} != {1}:
+        return False
+    if node.kind == "Dropout" and node.input(2):
+        return False
+    return facts.same_shape(data, output) and facts.dtype(data) == facts.dtype(output)
+
+
+def requantisations(graph: OnnxGraph) -> Iterator[Requantisation]:
+    """A path may lead through an If, and through arithmetic with a constant such as `x / 1`."""
+    paths: dict[str, tuple[OnnxNode, ...]] = {}  # The nodes from a DequantizeLinear to each value.
+    for node in _nodes_if_quantised(graph):
+        if node.kind in DEQUANTISE:
+            paths[node.outputs[0]] = (node,)
+            continue
+        reached = [name for name in {*node.reads} if name in paths] if paths else ()
+        if len(reached) != 1:
+            continue
+        path = paths[reached[0]]
+        has_constant = node.kind in _ARITHMETIC and any(x in graph.constants for x in node.inputs)
+        if node.kind in QUANTISE and node.inputs[1:] != path[0].inputs[1:]:
+            yield Requantisation(path[0], path[1:], node)
+        elif node.kind in _REMOVABLE or node.kind == "If" or has_constant:
+            paths |= dict.fromkeys(filter(None, node.outputs), (*path, node))
+
+
+def requantised_values(graph: OnnxGraph) -> set[str]:
+    """The values of all requantisations. A rewrite must not change whether those are merged."""
+    return {name for each in requantisations(graph) for name in each.values}

@@ -1,0 +1,217 @@
+"""Adds barriers: nodes that change no value, but that onnxruntime cannot see through.
+
+Fixing a dim or removing a node shows onnxruntime more of a model than it saw in the original. In a
+few cases it then changes the results, or fails. Each function here handles one such case.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from attrs import evolve
+from onnx import TensorProto
+
+from symshape.rewriting.analysis.bodies import CallSite, facts_in_function, facts_in_subgraph
+from symshape.rewriting.analysis.facts import GraphFacts, is_static
+from symshape.rewriting.analysis.inference import Root
+from symshape.rewriting.analysis.onnx_inference import OnnxInference
+from symshape.rewriting.analysis.quantisation import (
+    DEQUANTISE,
+    Requantisation,
+    requantisations,
+    values_given_quantisation,
+)
+from symshape.rewriting.ir.constants import Constant
+from symshape.rewriting.ir.graph import BARRIER, FunctionKey, OnnxGraph, OnnxModel, OnnxNode
+from symshape.rewriting.ir.value_info import with_dims, with_name
+
+_POOLS = ("AveragePool", "MaxPool")
+_CHANNEL_BLOCK = 8  # onnxruntime has other kernels for channels that are a multiple of this.
+
+
+def _barrier(model: OnnxModel, kind: str, *inputs: str, **attributes: object) -> OnnxNode:
+    output = model.names.fresh(kind.lower())
+    return OnnxNode.make(kind, inputs, output, f"{BARRIER} {output}", **attributes)
+
+
+def with_scan_item_shapes(model: OnnxModel, shapes: Mapping[str, list[int]]) -> OnnxModel:
+    """Make ONNX infer these shapes for some outputs of Loop bodies. A size of 0 is unknown.
+
+    Each passes through a Reshape to `trip * [0, ..., 0]`, which copies every size.
+    """
+
+    def hidden(body: OnnxGraph) -> OnnxGraph:
+        for index, output in enumerate(body.outputs if body.inputs else ()):
+            if (shape := shapes.get(output.name)) is not None:
+                zeros = {model.names.fresh("zeros"): Constant.of(np.zeros(len(shape), "int64"))}
+                target = _barrier(model, "Mul", body.inputs[0].name, *zeros)
+                body = evolve(body, constants=body.constants | zeros)
+                body = _with_result_reshaped(model, body, index, [target], shape)
+        return body
+
+    return model.map_graphs(hidden)
+
+
+def with_branch_shapes_hidden(model: OnnxModel, facts: GraphFacts) -> OnnxModel:
+    """Hide the shapes that the branches of each If give, so that ONNX cannot merge them.
+
+    A result `y` passes through a Reshape to `Shape(y) * condition`. That is its own shape in one
+    branch. In the other it is all zeros, which copy every size.
+    """
+
+    def hidden_in(branch: OnnxGraph, condition: str) -> OnnxGraph:
+        for index, result in enumerate(branch.results):
+            shape = _barrier(model, "Shape", result)
+            target = _barrier(model, "Mul", *shape.outputs, condition)
+            branch = _with_result_reshaped(model, branch, index, [shape, target], None)
+        return branch
+
+    def hidden(node: OnnxNode) -> list[OnnxNode]:
+        number = [_barrier(model, "Cast", node.inputs[0], to=TensorProto.INT64)]
+        if facts.shape(node.inputs[0]) not in ((), (1,)):
+            number.append(_barrier(model, "ReduceSum", *number[0].outputs, keepdims=0))
+        bodies = {key: hidden_in(body, *number[-1].outputs) for key, body in node.bodies.items()}
+        return [*number, evolve(node, bodies=bodies)]
+
+    def hidden_in_graph(graph: OnnxGraph) -> OnnxGraph:
+        groups = (hidden(node) if node.kind == "If" else [node] for node in graph.nodes)
+        return evolve(graph, nodes=[node for group in groups for node in group])
+
+    return model.map_graphs(hidden_in_graph)
+
+
+def _with_result_reshaped(
+    model: OnnxModel, body: OnnxGraph, index: int, target: list[OnnxNode], shape: list[int] | None
+) -> OnnxGraph:
+    """Reshape a result to what the last of the `target` nodes computes, and declare its shape."""
+    reshape = _barrier(model, "Reshape", body.results[index], *target[-1].outputs)
+    outputs, results = [*body.outputs], [*body.results]
+    results[index] = name = reshape.outputs[0]
+    outputs[index] = with_dims(
+        with_name(outputs[index], name), shape and [n or None for n in shape]
+    )
+    return evolve(body, nodes=[*body.nodes, *target, reshape], outputs=outputs, results=results)
+
+
+def with_optimiser_barriers(
+    model: OnnxModel, facts: GraphFacts, before: OnnxInference
+) -> OnnxModel | None:
+    """The model with barriers against onnxruntime's optimiser, or None if it needs none.
+
+    `facts` are those of the main graph, and `before` is ONNX's inference on the original.
+    """
+    walk = _OptimiserBarriers(model, before)
+    graph, functions = walk.in_root(Root(model, model.graph), facts), dict(model.functions)
+    for key, body in model.functions.items():  # Callers come first, so `calls` is complete.
+        if calls := walk.calls.get(key):
+            functions[key] = walk.in_root(*facts_in_function(model, body, calls))
+    return evolve(model, graph=graph, functions=functions) if walk.has_changed else None
+
+
+class _OptimiserBarriers:
+    """A walk over those graphs of a model in which the optimiser can do harm."""
+
+    def __init__(self, model: OnnxModel, before: OnnxInference) -> None:
+        self._model, self._before, self._after = model, before, OnnxInference(model)
+        self._has_new_inputs = model.graph.inputs != before.model.graph.inputs
+        self._kinds = {*_POOLS, *DEQUANTISE}
+        if any(not self._kinds.isdisjoint(graph.kinds) for graph in model.graphs()):
+            self._kinds.update(kind for kind, _ in model.functions)
+        self.calls: dict[FunctionKey, list[CallSite]] = defaultdict(list)
+        self.has_changed = False
+
+    def in_root(self, root: Root, facts: GraphFacts) -> OnnxGraph:
+        facts.constants = {n: c for each in root.graph.walk() for n, c in each.constants.items()}
+        return self._in_graph(root, root.graph, facts) if self._matters(root.graph) else root.graph
+
+    def _matters(self, graph: OnnxGraph) -> bool:
+        return any(not self._kinds.isdisjoint(each.kinds) for each in graph.walk())
+
+    def _in_graph(self, root: Root, graph: OnnxGraph, facts: GraphFacts) -> OnnxGraph:
+        merged = {each.quantise: each for each in self._newly_merged(graph, facts)}
+        quantised, nodes = values_given_quantisation(graph), list[OnnxNode]()
+        constants = dict(graph.constants)
+        for node in graph.nodes:
+            if node.function_key in self._model.functions:
+                self.calls[node.function_key].append(CallSite(node, facts))
+            elif node.bodies:
+                node = self._with_copies_captured(
+                    self._in_bodies(root, node, facts), quantised, nodes
+                )
+            elif node in merged:
+                copy = self._add(nodes, "Sum", merged[node].earliest_input)
+                node = node.with_inputs([copy, *node.inputs[1:]])
+            elif node.kind in _POOLS and self._may_now_divide_by_zero(node, facts):
+                if is_static(shape := facts.shape(node.outputs[0]) or ()):
+                    constants[node.outputs[0]] = Constant.of(np.zeros(shape, "float32"))
+                    self.has_changed = True
+                    continue
+                target = self._add(nodes, "Shape", *node.inputs)
+                node = node.with_inputs([self._add(nodes, "Reshape", *node.inputs, target)])
+            nodes.append(node)
+        return evolve(graph, nodes=nodes, constants=constants)
+
+    def _in_bodies(self, root: Root, node: OnnxNode, outer: GraphFacts) -> OnnxNode:
+        bodies = dict(node.bodies)
+        for key, body in node.bodies.items():
+            if self._matters(body):
+                facts = facts_in_subgraph(root, outer, node, body, lambda name: name)
+                facts.constants = outer.constants
+                bodies[key] = self._in_graph(root, body, facts)
+        return evolve(node, bodies=bodies)
+
+    def _add(self, nodes: list[OnnxNode], kind: str, *inputs: str) -> str:
+        nodes.append(_barrier(self._model, kind, *inputs))
+        self.has_changed = True
+        return nodes[-1].outputs[0]
+
+    def _with_copies_captured(
+        self, node: OnnxNode, quantised: set[str], nodes: list[OnnxNode]
+    ) -> OnnxNode:
+        """Make a node's subgraphs read copies of these values.
+
+        onnxruntime aborts if it moves a quantisation onto a value that a subgraph reads.
+        """
+        captured = sorted(quantised.intersection(node.reads).difference(node.inputs))
+        if not captured:
+            return node
+        copies = {name: self._add(nodes, "Sum", name) for name in captured}
+        bodies = {key: body.with_uses_replaced(copies) for key, body in node.bodies.items()}
+        return evolve(node, bodies=bodies)
+
+    def _newly_merged(self, graph: OnnxGraph, facts: GraphFacts) -> Iterator[Requantisation]:
+        """The requantisations that onnxruntime may merge, though it may not in the original."""
+        found = [each for each in requantisations(graph) if each.may_merge(graph, facts)]
+        # Rewrites keep all that decides on a merge, so only new inputs can change the decision.
+        unchanged = {
+            each.quantise.outputs[0]
+            for old in (self._before.model.graphs() if found else ())
+            for each in requantisations(old)
+            if not self._has_new_inputs or not each.depends_on_sizes(old)
+        }
+        return (each for each in found if each.quantise.outputs[0] not in unchanged)
+
+    def _may_now_divide_by_zero(self, pool: OnnxNode, facts: GraphFacts) -> bool:
+        """Whether onnxruntime may now use its kernel for blocks of channels, on an empty result.
+
+        That kernel kills the process then. It is used only if the number of channels is inferred.
+        """
+        shape = facts.shape(pool.outputs[0]) or ()
+        if len(shape) != 4 or len(pool.outputs) > 1 or facts.dtype(pool.inputs[0]) != "float32":
+            return False
+        _, channels, height, width = shape
+        if not isinstance(channels, int) or channels % _CHANNEL_BLOCK:
+            return False
+        if facts.is_positive(height) and facts.is_positive(width):
+            return False
+        if pool.inputs[0] in self._hidden or self._before.knows_channels(pool.outputs[0]):
+            return False
+        return self._has_new_inputs or self._after.knows_channels(pool.outputs[0])
+
+    @functools.cached_property
+    def _hidden(self) -> set[str]:
+        nodes = (node for graph in self._model.graphs() for node in graph.nodes)
+        return {node.outputs[0] for node in nodes if node.is_barrier}
