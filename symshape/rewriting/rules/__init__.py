@@ -6,7 +6,6 @@ must be imported here.
 """
 
 from symshape.rewriting.rules import (
-    concats,
     elementwise,
     gathers,
     layers,
@@ -21,6 +20,6 @@ from symshape.rewriting.rules import (
 )
 
 __all__ = [
-    "concats", "elementwise", "gathers", "layers", "noops", "padding", "reductions", "repeats",
-    "sequences", "slices", "transposes", "views",
+    "elementwise", "gathers", "layers", "noops", "padding", "reductions", "repeats", "sequences",
+    "slices", "transposes", "views",
 ]  # fmt: skip
