@@ -8,14 +8,15 @@ python -m benchmarks.cutting distilgpt2.onnx [--tokens 256] [--export]
 from __future__ import annotations
 
 import argparse
-import time
+from functools import partial
 
 import numpy as np
 import onnxruntime
 
 import symshape as ss
+from benchmarks.timing import least_seconds
 
-RUNS = 7
+ROUNDS = 7
 
 
 def export(path: str) -> None:
@@ -56,16 +57,11 @@ def compare(path: str, tokens: int) -> None:
     sessions = [onnxruntime.InferenceSession(model, options) for model in (path, kept)]
     ids = np.random.default_rng(0).integers(0, 50_000, (1, tokens))
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
-    seconds, outputs = np.zeros((RUNS, 2)), [[], []]
-    for run in range(RUNS):
-        for side, session in enumerate(sessions):
-            start = time.process_time()
-            outputs[side] = session.run(None, feeds)
-            seconds[run, side] = time.process_time() - start
-    (logits, *caches), got = outputs
+    runs = [partial(session.run, None, feeds) for session in sessions]
+    (logits, *caches), got = (run() for run in runs)
     pairs = zip([logits[:, -1:], *caches], got, strict=True)
     error = max(abs(a - b).max() / abs(a).max() for a, b in pairs)
-    before, after = seconds.min(axis=0) * 1000
+    before, after = (1000 * seconds for seconds in least_seconds(*runs, rounds=ROUNDS))
     print(f"whole {before:.0f} ms, kept {after:.0f} ms, ratio {after / before:.2f}")
     print(f"largest difference: {error:.1e} of an output's largest element")
 

@@ -1,4 +1,4 @@
-"""What the convenient ways in cost, each beside its peer in the same run.
+"""The time of small, frequent operations, each beside a comparable one in the same run.
 
 python -m benchmarks.overheads
 """
@@ -6,7 +6,6 @@ python -m benchmarks.overheads
 import resource
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import onnx
 from onnx import helper
 
 import symshape as ss
+from benchmarks.timing import seconds
 
 LLAMA = Path(__file__).parents[1] / "tests" / "data" / "models" / "llama-80l-ts.onnx"
 ROUNDS = 7
@@ -21,16 +21,11 @@ Timer = Callable[[], float]
 
 
 def timer(work: Callable[[], object], count: int) -> Timer:
-    def seconds_each() -> float:
-        start = time.process_time()
-        work()
-        return (time.process_time() - start) / count
-
-    return seconds_each
+    return lambda: seconds(work) / count
 
 
 def arithmetic(count: int = 2000) -> tuple[Timer, Timer]:
-    """Each round has new dims, and each formula another `i`, so nothing is recalled."""
+    """Each round has new dims, and each formula another `i`, so no cache can answer."""
     from jax import export
 
     def build(a: object, b: object) -> None:
@@ -111,13 +106,13 @@ def nodes(count: int = 5000) -> tuple[Timer, Timer]:
 
 
 def process(*arguments: str) -> Timer:
-    def seconds() -> float:
+    def child_seconds() -> float:
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
         subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
-    return seconds
+    return child_seconds
 
 
 def main() -> None:
@@ -135,10 +130,10 @@ def main() -> None:
     }
     print("| Work | Its time | Beside | Its time | Ratio |\n|---|---|---|---|---|")
     for (work, peer), timers in rows.items():
-        rounds = [[seconds() for seconds in timers] for _ in range(ROUNDS)]
+        rounds = [[measure() for measure in timers] for _ in range(ROUNDS)]
         ours, theirs = map(min, zip(*rounds, strict=True))
         unit, scale = ("ms", 1e3) if ours > 1e-3 else ("µs", 1e6)
-        times = [f"{seconds * scale:.3g} {unit}" for seconds in (ours, theirs)]
+        times = [f"{each * scale:.3g} {unit}" for each in (ours, theirs)]
         print(f"| {work} | {times[0]} | {peer} | {times[1]} | {ours / theirs:.2f} |", flush=True)
 
 

@@ -12,7 +12,6 @@ import argparse
 import gc
 import multiprocessing
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -20,23 +19,12 @@ import numpy as np
 import onnx
 
 import symshape as ss
+from benchmarks.timing import least_seconds
 from symshape.analysis.regions.report import dependences
 from tests.oracles.dependence import parse, runner
 from tests.oracles.sessions import resident_bytes
 
-REPEATS = 3
-
-
-def seconds(*jobs, repeats=REPEATS):
-    """The least CPU time of each job. They take turns, so that all meet the same load."""
-    best = [float("inf")] * len(jobs)
-    for _ in range(repeats):
-        for index, job in enumerate(jobs):
-            gc.collect()
-            start = time.process_time()
-            job()
-            best[index] = min(best[index], time.process_time() - start)
-    return best
+ROUNDS = 3
 
 
 def piper(path: Path) -> None:
@@ -52,7 +40,7 @@ def piper(path: Path) -> None:
     scales = np.array([0, 1, 0], "float32")  # Without noise, the two runs can be compared.
     feeds = {"input": phonemes, "input_lengths": np.array([300]), "scales": scales}
     [audio], [streamed] = whole(feeds), plan.run(back, {cut: front(feeds)[0]})
-    all_audio, first = seconds(
+    all_audio, first = least_seconds(
         lambda: whole(feeds), lambda: next(plan.stream(back, {cut: front(feeds)[0]}))
     )
     print(f"Piper, cut at {cut}, {plan}, {audio.size / 22050:.1f} s of audio")
@@ -72,7 +60,7 @@ def _measured(path: Path, feeds: dict, sizes: dict):
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from here.
     before, outputs = _mebibytes("VmRSS"), {}
-    [spent] = seconds(lambda: outputs.update(last=job()[0]), repeats=2)
+    [spent] = least_seconds(lambda: outputs.update(last=job()[0]), rounds=2)
     return outputs["last"], _mebibytes("VmHWM") - before, _mebibytes("VmHWM"), spent
 
 
@@ -126,7 +114,7 @@ def cost(paths: list[Path]) -> None:
     models |= {path.name: onnx.load(path) for path in paths}
     print(f"{'model':32} build ms  input_regions  plan_pieces  (each over the build)")
     for name, model in models.items():
-        engines = [ss.from_onnx(model) for _ in range(2 * REPEATS)]  # so that no cache is warm
+        engines = [ss.from_onnx(model) for _ in range(2 * ROUNDS)]  # so that no cache is warm
         dim = "n" if "n" in engines[0].dims else next(iter(engines[0].dims))
 
         def plan(engines=engines, dim=dim):
@@ -135,10 +123,11 @@ def cost(paths: list[Path]) -> None:
             except ss.ShapeError:
                 return
 
-        build, regions, pieces = seconds(
+        build, regions, pieces = least_seconds(
             lambda model=model: ss.from_onnx(model),
             lambda engines=engines: ss.input_regions(engines.pop().outputs[0], np.s_[..., 40:48]),
             plan,
+            rounds=ROUNDS,
         )
         ratios = (f"{1e3 * t:6.1f} ms {t / build:4.2f}" for t in (regions, pieces))
         print(f"{name:32} {1e3 * build:8.1f}", *ratios)

@@ -12,6 +12,7 @@ import numpy as np
 
 import symshape as ss
 from benchmarks.overheads import LLAMA
+from benchmarks.timing import seconds
 
 OPERATIONS, REPLACEMENTS, ROUNDS = 9000, 300, 3
 
@@ -31,12 +32,6 @@ def by_builder() -> ss.SymbolEngine:
     for i in range(OPERATIONS):
         builder.node("matmul", [f"v{i}", "w"], f"v{i + 1}")
     return builder.engine
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.process_time()
-    work()
-    return time.process_time() - start
 
 
 def measure(build: Callable[[], ss.SymbolEngine]) -> tuple[float, float, float]:

@@ -13,6 +13,7 @@ import logging
 import statistics
 import time
 from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ import onnx
 import onnxruntime
 
 import symshape as ss
+from benchmarks.timing import seconds
 from symshape.cli import arguments
 from symshape.rewriting import simplify_onnx
 from tests.oracles.simplified_models import (
@@ -90,17 +92,11 @@ def speed(folder: Path, repeats: int) -> None:
     for name in TYPICAL:
         path = folder / f"{name}.onnx"
         model = runnable(path, recorded_inputs(path)[0])
-        turns = [[milliseconds(tool, model) for tool in tools] for _ in range(repeats)]
+        turns = [[1000 * seconds(partial(tool, model)) for tool in tools] for _ in range(repeats)]
         ours, theirs = map(min, zip(*turns, strict=True))
         ratios.append(theirs / ours)
         print(f"| `{name}` | {ours:.0f} | {theirs:.0f} | {ratios[-1]:.1f} |")
     print(f"| Geometric mean | | | {statistics.geometric_mean(ratios):.1f} |")
-
-
-def milliseconds(tool, model: onnx.ModelProto) -> float:
-    start = time.process_time()
-    tool(model)
-    return 1000 * (time.process_time() - start)
 
 
 def latency(path: Path, sizes: dict[str, int], repeats: int) -> None:
@@ -121,10 +117,7 @@ def latency(path: Path, sizes: dict[str, int], repeats: int) -> None:
             session = onnxruntime.InferenceSession(data, options)
             loads[name].append(time.process_time() - start)
             session.run(None, feeds)
-            for _ in range(repeats):
-                start = time.process_time()
-                session.run(None, feeds)
-                runs[name].append(time.process_time() - start)
+            runs[name] += [seconds(partial(session.run, None, feeds)) for _ in range(repeats)]
     print("| Model | Nodes | Load, median CPU ms | Run, median CPU ms |\n|---|---|---|---|")
     for name, model in versions.items():
         load, run = (1000 * statistics.median(times[name]) for times in (loads, runs))

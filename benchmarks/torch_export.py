@@ -12,10 +12,9 @@ from __future__ import annotations
 
 import argparse
 import sys
-import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, Stateles
 from torch.utils._pytree import tree_leaves
 
 import symshape as ss
+from benchmarks.timing import seconds
 from benchmarks.torch_models import CASES, Case
 from tests.oracles.eager_torch import arguments, score
 
@@ -80,12 +80,6 @@ def propagate(program: Any, inputs: tuple[Any, ...]) -> float:
         fakes.append(mode.from_tensor(real, symbolic_context=StatelessSymbolicContext(kinds)))
     with mode, torch.no_grad(), torch._dispatch.python.enable_python_dispatcher():
         return seconds(lambda: torch.fx.Interpreter(program.graph_module).run(*fakes))
-
-
-def seconds(function: Callable[[], Any]) -> float:
-    start = time.process_time()
-    function()
-    return time.process_time() - start
 
 
 def breaks_a_guard(program: Any, inputs: tuple[Any, ...]) -> bool:

@@ -14,7 +14,6 @@ import argparse
 import io
 import logging
 import statistics
-import time
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -31,6 +30,7 @@ from torch.utils._pytree import tree_leaves
 
 import symshape as ss
 from benchmarks import torch_models, torch_zoo
+from benchmarks.timing import seconds
 
 Sizes = dict[str, int]
 
@@ -172,12 +172,10 @@ def fake(model: Model) -> None:
         model.module(*args, **kwargs)
 
 
-def seconds(work: Callable[[], object]) -> float | None:
-    """None if it fails."""
-    start = time.process_time()
+def seconds_or_none(work: Callable[[], object]) -> float | None:
+    """None if the work fails."""
     with suppress(Exception):
-        work()
-        return time.process_time() - start
+        return seconds(work)
     return None
 
 
@@ -194,11 +192,11 @@ def run_time(models: dict[str, Callable[[], Model]]) -> None:
     tools = {"trace": Model.trace, "torch.export": export, "FakeTensor": fake}
     first = next(iter(models.values()))()
     for tool in tools.values():
-        seconds(partial(tool, first))
+        seconds_or_none(partial(tool, first))
     ratios: dict[str, list[float]] = {"torch.export": [], "FakeTensor": []}
     for name, make in models.items():
         model = make()
-        times = {label: seconds(partial(tool, model)) for label, tool in tools.items()}
+        times = {label: seconds_or_none(partial(tool, model)) for label, tool in tools.items()}
         shown = (f"{label} {'fails' if s is None else f'{s:.3f} s'}" for label, s in times.items())
         print(f"{name:16} {', '.join(shown)}", flush=True)
         for label, found in ratios.items():
@@ -217,7 +215,9 @@ def run_export(models: dict[str, Callable[[], Model]]) -> None:
             export(model, shapes)
             verdict = "accepted"
         except Exception as error:
-            verdict = "does not export" if seconds(partial(export, model)) is None else "refused"
+            verdict = (
+                "does not export" if seconds_or_none(partial(export, model)) is None else "refused"
+            )
             print(f"  {type(error).__name__}: {str(error)[:600]}")
         tally[verdict] += 1
         print(f"{name:16} {verdict}: {shapes}", flush=True)

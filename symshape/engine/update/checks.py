@@ -117,12 +117,12 @@ class Checklist:
         ranges: Mapping[Var, Range],
         schedule: Schedule,
         within_cases: bool = False,
-        teach: bool = True,
+        learns_equalities: bool = True,
     ) -> None:
         self.tests: list[Test] = []
         self.open_cases: list[Truth] = []
         self.accepted_cases: list[Truth] = []  # undecided, but taken to hold
-        self._ranges, self._schedule, self._teach = ranges, schedule, teach
+        self._ranges, self._schedule, self._learns_equalities = ranges, schedule, learns_equalities
         self._partly_tested: list[Check] = []
         self._waiting = [*_on_observations(schedule), *_on_ranges(ranges)]
         self._retry()
@@ -144,7 +144,7 @@ class Checklist:
         """Add consecutive checks that have the same premises."""
         if self.open_cases:
             return
-        if self._teach and self._schedule.learn(_equalities(checks)):
+        if self._learns_equalities and self._schedule.learn(_equalities(checks)):
             self._retry()
         for check in checks:
             if not self._test(check):  # A part of it may be decided all the same.

@@ -37,7 +37,6 @@ from symshape.codegen.module import (
 )
 from symshape.engine.ir.scope import is_on_inputs
 from symshape.engine.ir.types import Dims, TensorType, dims_in, shape_text
-from symshape.engine.messages import suggestions
 from symshape.engine.specialize import SpecializationKey
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.checks import PREMISES, Check, Checklist
@@ -108,10 +107,7 @@ def parameters_named(specialization: Specialization, names: Iterable[str] | None
         raise TypeError(f"dims is a list of names, not the string {names!r}")
     found: dict[Variable, None] = {}
     for name in names:
-        if (variable := specialization.graph.variable_named(name)) is None:
-            raise ShapeError(
-                f"no dim is named {name!r}{suggestions(name, specialization.variables)}"
-            )
+        variable = specialization.graph.dim_named(name)
         if variable in found:
             raise ShapeError(f"{name!r} is named twice")
         found[variable] = None
@@ -142,12 +138,12 @@ def module_of(
 
     # Tensors share a slot if every function gives them the same shape.
     slots: dict[tuple[tuple[Sizes, ...], bool], int] = {}
-    clashes = any(emitted.clashes.tolerated for emitted, _ in trees)
+    conflicts = any(emitted.conflicts.tolerated for emitted, _ in trees)
     tensors = {
         name: slots.setdefault(
             (
                 tuple([each.sizes(partial(_shape, name)) for _, each in trees]),
-                clashes and read_when.get(name, True) is not True,
+                conflicts and read_when.get(name, True) is not True,
             ),
             len(slots),
         )
@@ -157,7 +153,7 @@ def module_of(
     shapes = []
     for (sizes, *_), is_unread in slots:
         plain, tied = _reduced(sizes, by_dims.schedule), _reduced(sizes, by_inputs.schedule)
-        is_chosen = by_inputs.clashes.guarded(tied, is_unread) is not tied
+        is_chosen = by_inputs.conflicts.guarded(tied, is_unread) is not tied
         shapes.append(Choice(True, plain, None) if is_chosen else plain)
     shapes += by_dims.symbols(tree, len(symbols))
     from_dims = Function(
@@ -165,7 +161,7 @@ def module_of(
     )
     functions = []
     for index, (emitted, own) in enumerate(trees):
-        found = emitted.clashes.guarded(dims)
+        found = emitted.conflicts.guarded(dims)
         found = evolve(found, has_rank=False) if isinstance(found, Choice) else found
         results = [emitted.shape(sizes[index], is_unread) for sizes, is_unread in slots]
         results += emitted.symbols(own, len(symbols))
@@ -213,14 +209,14 @@ class _Emitted(NamedTuple):
     function: CompiledFunction
     schedule: Schedule  # the compiled function's, with the emitted one's parameters
     places: Sequence[str]
-    clashes: Clashes
+    conflicts: InputConflicts
 
     def assertions(self, tree: _Tree) -> Iterator[_Assertion]:
         found = _assertions(tree, self.function, self.function.checklist, self.places)
-        return _tolerant(found, self.clashes, self.schedule)
+        return _tolerant(found, self.conflicts, self.schedule)
 
     def shape(self, sizes: Sizes, is_unread: bool = False) -> Sizes:
-        return self.clashes.guarded(_reduced(sizes, self.schedule), is_unread)
+        return self.conflicts.guarded(_reduced(sizes, self.schedule), is_unread)
 
     def symbols(self, tree: _Tree, count: int) -> list[Sizes]:
         values = (self.shape(tree.sizes(partial(_symbol, index))) for index in range(count))
@@ -238,7 +234,7 @@ def _by_dims(dispatcher: Dispatcher, parameters: Sequence[Variable]) -> _Emitted
     }
     places = [f"the default of {e.tensor!r}" if e.tensor else text(e.formula) for e in seen]
     schedule = function.schedule.taking(parameters, defaults)
-    return _Emitted(function, schedule, places, Clashes(function, [True] * len(seen)))
+    return _Emitted(function, schedule, places, InputConflicts(function, [True] * len(seen)))
 
 
 def _by_inputs(
@@ -258,27 +254,27 @@ def _by_inputs(
     parameters = dict(zip(ordered, observed, strict=False))
     taken = [*(parameters[axis] for axis in axes), *observed[len(axes) :]]
     places = [*(f"axis {axis} of {name!r}" for name, axis in ordered), *map(text, elements)]
-    clashes = Clashes(
+    conflicts = InputConflicts(
         function, [*(read_when[name] for name, _ in ordered), *[True] * len(elements)]
     )
-    return _Emitted(function, function.schedule.taking(taken, {}), places, clashes)
+    return _Emitted(function, function.schedule.taking(taken, {}), places, conflicts)
 
 
 def _tolerant(
-    assertions: Iterable[_Assertion], clashes: Clashes, schedule: Schedule
+    assertions: Iterable[_Assertion], conflicts: InputConflicts, schedule: Schedule
 ) -> Iterator[_Assertion]:
     """Let an unread input conflict with the dims. The checks that use it are then undecided."""
     for assertion in assertions:
-        readers = clashes.readers(assertion.condition)
-        if assertion.condition not in clashes.tolerated:
+        readers = conflicts.readers(assertion.condition)
+        if assertion.condition not in conflicts.tolerated:
             if readers:
-                in_doubt = f"beside inputs that clash and may go unread: {assertion.message}"
+                message = f"with conflicting inputs that may go unread: {assertion.message}"
                 yield _Assertion(
-                    any_of([clashes.agree, assertion.condition]), Status.UNDECIDED, in_doubt
+                    any_of([conflicts.agree, assertion.condition]), Status.UNDECIDED, message
                 )
             yield assertion
         elif all(map(schedule.computes, readers)):
-            status = Status.UNDECIDED if any(map(clashes.readers, readers)) else Status.ILLEGAL
+            status = Status.UNDECIDED if any(map(conflicts.readers, readers)) else Status.ILLEGAL
             yield _Assertion(
                 implies(all_of(readers), assertion.condition), status, assertion.message
             )
@@ -402,7 +398,7 @@ def _assertions(
                 branch.specialization.ordered_checks,
                 branch.specialization.ranges,
                 schedule,
-                teach=False,
+                learns_equalities=False,
             )
             found = list(_assertions(branch, function, own, places))
         for condition, status, message in found:
@@ -417,7 +413,7 @@ def in_words(specialization: Specialization, check: Check) -> str:
     return specialization.summary.simplest(check).in_words(specialization.nodes)
 
 
-class Clashes:
+class InputConflicts:
     """Lets emitted source accept unread inputs that conflict with the dims, as a program does.
 
     Unless such inputs `agree` with the dims, every size that was computed from them is unknown.
