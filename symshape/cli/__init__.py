@@ -10,12 +10,15 @@ import atexit
 import gc
 import importlib
 import io
-import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from typing import TYPE_CHECKING
 
 from symshape.version import VERSION
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _COMMANDS = {
@@ -32,6 +35,16 @@ _COMMANDS = {
     "emit": "write the shape function as standalone Python or C",
     "repl": "open a Python console with the model loaded",
 }
+
+
+class _Pipe(io.FileIO):
+    """Drops what a reader such as `head` no longer takes, so the command ends with its own status."""
+
+    def write(self, data: ReadableBuffer, /) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(memoryview(data))
 
 
 def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
@@ -63,13 +76,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def run_command(parse: Callable[[], argparse.Namespace]) -> int:
     """Call the `run` of the parsed arguments. An error is printed without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack the characters of a name.
+        if sys.stdout is sys.__stdout__ and not sys.stdout.isatty():
+            sys.stdout.flush()
+            pipe = io.BufferedWriter(_Pipe(sys.stdout.fileno(), "w", closefd=False))
+            sys.stdout = io.TextIOWrapper(pipe, sys.stdout.encoding)
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = _run(parse())
         sys.stdout.flush()
-    except BrokenPipeError:  # The reader, such as `head`, closed the pipe. That is no failure.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except KeyboardInterrupt:
         return 130
     except Exception as error:

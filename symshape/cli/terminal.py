@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 from collections.abc import Sequence
 
@@ -14,16 +13,13 @@ from rich.text import Text
 
 
 class Terminal(Console):
-    """Ignores markup, is at most `max_width` wide, and lets the caller see a closed pipe."""
+    """Ignores markup, and is at most `max_width` wide."""
 
     def __init__(self, max_width: int) -> None:
         # Before version 14, rich does not read this variable itself.
         is_terminal = {"0": False, "1": True}.get(os.environ.get("TTY_COMPATIBLE", ""))
         super().__init__(markup=False, highlight=False, emoji=False, force_terminal=is_terminal)
         self.width = min(self.width, max_width)
-
-    def on_broken_pipe(self) -> None:
-        raise BrokenPipeError(errno.EPIPE, "the reader has gone")
 
     def say(self, text: str, style: str) -> None:
         """Print a line. If it is indented, so are the further lines that it is wrapped to."""

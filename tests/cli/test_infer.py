@@ -135,6 +135,13 @@ def test_a_pipe_that_closes_early():
         assert child.stderr.read() == b""
 
 
+def test_a_closed_pipe_does_not_turn_a_refutation_into_success():
+    command = [sys.executable, "-m", "symshape", "check", GPT2, "--accepts", "batch >= 1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        child.stdout.close()
+        assert child.stderr.read() == b"" and child.wait() == 1
+
+
 def test_it_says_that_an_input_is_taken_to_keep_its_default(run, tmp_path):
     text = "g (float[n,6] x, int64[2] target = {-1, 2}) => (float[?,?] y) {y = Reshape(x, target)}"
     proto = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}')
