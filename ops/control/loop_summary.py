@@ -113,6 +113,7 @@ class LoopSummary:
         # The formulas behind results that have no closed form.
         self._lost: list[Element | None] = []
         self._overflows = False  # if so, no formula of the body holds on every trip
+        self._unchecked: list[Truth] = []  # the body's constraints that some trip may still break
         self._failure = ""  # why the body cannot run, if it cannot
         try:
             self._trial, self._trip = self._fixed_point(body, limits_counters)
@@ -174,6 +175,7 @@ class LoopSummary:
         if not data_dependent.isdisjoint(variables_of(self._trip.proceed)):
             return False
         lost = [*self._lost, *self._unsolved_exits, *self._state.forgotten]
+        lost += [part for part in self._unchecked if self._role_of([part, self._count]) != "data"]
         return any(data_dependent.isdisjoint(variables_of(part)) for part in lost)
 
     @property
@@ -314,14 +316,33 @@ class LoopSummary:
         return bool(margin == first + (second - first) * self._index)
 
     def _state_requirements(self) -> None:
-        """Require the body's constraints on the first trip and on the last."""
+        """Require the body's constraints on the first trip and on the last.
+
+        Those that may still fail in between are left to unrolling.
+        """
         if self._failure:
             self._op.require(negate(self._runs), self._failure)
-        for condition in self._trial.learned("constraint"):
+        constraints = self._trial.learned("constraint")
+        at_ends: list[Truth] = []
+        for condition in constraints:
             for at_end in (self._at_start(condition), self._on_trip(condition, self._count - 1)):
                 if at_end is not None and self._local.isdisjoint(variables_of(at_end)):
+                    at_ends.append(at_end)
                     needed = self._op.simplify(implies(self._runs, at_end))
                     self._op.require(needed, "the loop's body cannot run on every trip")
+        between = all_of([self._runs, self._index >= 1, self._index < self._count - 1, *at_ends])
+        self._unchecked = [c for c in constraints if not self._follows_from_ends(c, between)]
+
+    def _follows_from_ends(self, constraint: Truth, between: Truth) -> bool:
+        """Whether it holds on every trip, given that it holds on the first and on the last."""
+        general = self._on_trip(constraint, self._index)
+        return general is not None and all(
+            self._index not in part.variables
+            or (part.op in ("ge", "eq") and self._is_linear(part))
+            or self._inside.holds(implies(between, part))
+            for part in conjuncts(general)
+            if isinstance(part, Cond)
+        )
 
     # Outputs
 
@@ -418,6 +439,8 @@ class LoopSummary:
         op.notes += trial.notes
         if self._lacks_closed_form:
             op.note("unknown", "no formula covers all trips; the loop is unrolled at update")
+        elif self._unchecked:
+            op.note("unchecked", "the body has a constraint that is not checked on every trip")
         op.flops += map(self._flops, trial.flops)
         facts = [self._index >= 0, self._index < self._count, *trial.learned()]
         if not self._failure and op.prove(self._runs) is not False:

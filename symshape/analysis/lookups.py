@@ -74,6 +74,7 @@ class Lookups(NamedTuple):
 
     input_ranges: list[InputRange]
     overruns: list[Overrun]
+    weight_ranges: list[InputRange]  # as `input_ranges`, for stored indices that are never read
 
 
 def find_lookups(engine: SymbolEngine) -> Lookups:
@@ -82,7 +83,12 @@ def find_lookups(engine: SymbolEngine) -> Lookups:
     for node in analysis.graph.nodes:
         for lookup in analysis.visit(node):
             analysis.classify(lookup, node.title)
-    return Lookups([*analysis.input_ranges.values()], analysis.overruns)
+    ranges, inputs = analysis.ranges.values(), analysis.graph.inputs
+    return Lookups(
+        [found for found in ranges if found.name in inputs],
+        analysis.overruns,
+        [found for found in ranges if found.name not in inputs],
+    )
 
 
 def _is_integral(value: Value) -> bool:
@@ -114,7 +120,7 @@ class _Analysis:
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self._scratch = graph, graph.copy()
-        self.input_ranges: dict[tuple[str, Dim, Dim], InputRange] = {}
+        self.ranges: dict[tuple[str, Dim, Dim], InputRange] = {}
         self.overruns: list[Overrun] = []
         self._values = dict(graph.values)
         self._memo: dict[tuple[object, ...], tuple[list[Value], list[Lookup]]] = {}
@@ -217,9 +223,9 @@ class _Analysis:
             # The indices are an input's own elements, at all sizes.
             for name, (lowest, highest) in sources.items():
                 shift = high - highest
-                if name in self.graph.inputs and isinstance(shift, int) and low == lowest + shift:
+                if isinstance(shift, int) and low == lowest + shift:
                     found = InputRange(name, lookup.first - shift, lookup.size - shift, label)
-                    self.input_ranges.setdefault(found[:3], found)
+                    self.ranges.setdefault(found[:3], found)
         else:
             risk = negate(all_of([least >= lookup.first, most < lookup.size]))
             if facts.prove(risk) is False:  # Other values than 0 and 1 may still overrun.

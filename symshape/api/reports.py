@@ -94,8 +94,9 @@ class Diagnostic:
     """Something that an operation could not infer, or found to be wrong.
 
     `kind` is "no rule", "unknown", "limit", "declared" (the model's own annotation stands in),
-    "conflict" (its annotation disagrees with inference, and was ignored) or "note" (such as a
-    declared size that holds only in the usual case).
+    "conflict" (its annotation disagrees with inference, and was ignored), "unchecked" (a loop's
+    body needs more than the constraints say) or "note" (such as a declared size that holds only in
+    the usual case).
     """
 
     kind: str

@@ -29,6 +29,7 @@ from symshape.algebra import (
 )
 from symshape.algebra.solver import Point
 from symshape.analysis.access import workspace_of
+from symshape.analysis.lookups import Lookups, find_lookups
 from symshape.analysis.proofs.partition import Accepted, Partition, Refused, Requests, Undecided
 from symshape.api.reasoning import condition_of
 from symshape.api.symbol_engine import SymbolEngine
@@ -80,6 +81,9 @@ def check_accepts(engine: SymbolEngine, facts: Sequence[str]) -> Verdict:
                 yield _refutation(dispatcher, part)
             else:
                 yield _undecided(part)
+        lookups = find_lookups(engine)
+        yield from _overruns(lookups, requests)
+        yield Verdict("proved", rests_on=_premises(lookups))
 
     return _overall(findings())
 
@@ -92,7 +96,8 @@ def check_replaces(new: SymbolEngine, old: SymbolEngine, facts: Sequence[str] = 
     ours, theirs = (workspace_of(engine).state.dispatcher for engine in (new, old))
     if mismatch := next(_interface_mismatches(ours.root, theirs.root), None):
         return mismatch
-    return _overall(_Comparison(ours, theirs).findings(_conditions(new, facts)))
+    comparison = _Comparison(ours, theirs, find_lookups(new), find_lookups(old))
+    return _overall(comparison.findings(_conditions(new, facts)))
 
 
 def _overall(findings: Iterable[Verdict]) -> Verdict:
@@ -134,6 +139,31 @@ def _refutation(dispatcher: Dispatcher, part: Refused) -> Verdict:
         except ShapeError as refusal:
             return Verdict("refuted", str(refusal), _sizes(point, dispatcher.root))
     return _undecided(part)
+
+
+# Lookups whose indices are no formula of the sizes, and so have no constraint
+
+
+def _overruns(
+    lookups: Lookups, requests: Requests, renaming: Mapping[Variable, Dim] = {}
+) -> Iterator[Verdict]:
+    """The lookups whose indices have bounds that exceed the table for some of these requests."""
+    for overrun in lookups.overruns:
+        if overrun.condition is not True and requests.may_meet(
+            substitute(overrun.condition, renaming)
+        ):
+            yield Verdict("undecided", f"in {overrun.label!r}, {overrun}")
+
+
+def _premises(lookups: Lookups) -> list[str]:
+    """What a proof takes for granted about indices that have no known bounds."""
+    # Stored indices into a table of fixed size fit at all sizes or at none.
+    stored = [found for found in lookups.weight_ranges if isinstance(found.end, Expr)]
+    premises = [*map(str, [*lookups.input_ranges, *stored])]
+    if labels := [*{o.label: None for o in lookups.overruns if o.condition is True}]:
+        others = f" and {len(labels) - 1} more" if labels[1:] else ""
+        premises.append(f"the computed indices stay within their axes at {labels[0]!r}{others}")
+    return premises
 
 
 # Requests
@@ -227,8 +257,11 @@ class _Comparison:
     of the new model's variables stands for, whatever the two call them.
     """
 
-    def __init__(self, new: Dispatcher, old: Dispatcher) -> None:
+    def __init__(
+        self, new: Dispatcher, old: Dispatcher, new_lookups: Lookups, old_lookups: Lookups
+    ) -> None:
         self._new, self._old = new, old
+        self._new_lookups, self._old_lookups = new_lookups, old_lookups
         self._renaming: dict[Variable, Dim] = {}
         self._declared: list[tuple[Dim, Dim]] = []  # input sizes that must be equal, new and old
         for name, theirs in _inputs(old.root).items():
@@ -253,6 +286,10 @@ class _Comparison:
                 yield from self._in_new_model(part)
         if is_vacuous:
             raise ShapeError("the old model accepts none of these sizes, so nothing is compared")
+        shared = _premises(self._old_lookups)
+        yield Verdict(
+            "proved", rests_on=[p for p in _premises(self._new_lookups) if p not in shared]
+        )
         if names := ", ".join(variable.name for variable in self._data_sizes):
             yield Verdict("proved", rests_on=[f"the data give both models the same {names}"])
 
@@ -268,6 +305,9 @@ class _Comparison:
             if isinstance(part, Accepted):
                 yield _proved(part)
                 yield from self._output_differences(part, old.specialization)
+                risks = (o.condition for o in self._old_lookups.overruns if o.condition is not True)
+                safe = part.requests.given(*map(negate, risks))
+                yield from _overruns(self._new_lookups, safe, self._renaming)
             else:
                 yield self._difference_at(part.requests) or _undecided(part)
 

@@ -106,14 +106,16 @@ def summarise(
     legend = Legend(shapes, [layer.flops for _, layer in shown], builder.variables)
     rows = [row for name, layer in shown for row in _rows(name, layer, legend)]
     engines = dict.fromkeys([first.builder.engine, engine])
-    lookups = [found for source in engines for found in find_lookups(source)]
+    lookups = [
+        x for found in map(find_lookups, engines) for x in (*found.input_ranges, *found.overruns)
+    ]
     sections = {
         "Where": legend.lines(),
         "Legal sizes": [f"{c}    ({c.operation.label})" for c in engine.constraints] or ["any"],
         f"Guards, from {sizes_text(by_name(recording.path.example()))}": [
             f"{branch.condition}    ({branch.site})" for branch in recording.path.branches
         ],
-        "Lookups": [*{f"{x}    ({x.label})": None for found in lookups for x in found}],
+        "Lookups": [*{f"{x}    ({x.label})": None for x in lookups}],
         "Broadcasts that may be mistakes": [
             f"{found}    ({found.label})" for found in odd_broadcasts(workspace_of(engine).graph)
         ],

@@ -157,3 +157,25 @@ def test_a_recorded_fact_is_something_that_the_model_needs():
 def test_facts_that_no_size_meets_are_an_error():
     with pytest.raises(ss.ShapeError, match="nothing to prove"):
         check_accepts(engine("(float[n] x) => (float[n] y) { y = Neg(x) }"), ["n >= 5", "n <= 4"])
+
+
+def test_a_trip_between_the_first_and_the_last_counts():
+    model = engine("""(float[n] t, float[12] x) => (float[] y)
+        <int64[1] one = {1}, int64[1] rest = {-1}> {
+        trips = Size(t)
+        y = Loop(trips, "") <body = s (int64 i, bool go) => (bool go, float[] sum) {
+            rows = Add(i, one)  shape = Concat<axis=0>(rows, rest)
+            table = Reshape(x, shape)  sum = ReduceSum<keepdims=0>(table) }> }""")
+    assert check_accepts(model, ["n <= 4"]).status == "proved"
+    assert "to [5, -1]" in check_accepts(model, ["n == 6"]).reason
+    assert model.legal_sizes("n", 0, 12) == [0, 1, 2, 3, 4]
+
+
+def test_a_lookup_without_a_constraint_is_not_taken_to_be_safe():
+    model = engine("""(float[n] t, float[50] x, int64[n] ids) => (float[] y, float[] z)
+        <int64 zero = {0}, int64 one = {1}> {
+        count = Size(t)  i = Range(zero, count, one)  square = Mul(i, i)  pairs = Sub(square, i)
+        y = Gather(x, pairs)  z = Gather(x, ids) }""")
+    assert check_accepts(model, ["n <= 9"]).status == "undecided"
+    assert check_accepts(model, ["n <= 7"]) == ("proved", "", {}, ["-50 <= ids < 50"])
+    assert check_replaces(model, model) == ("proved", "", {}, [])
