@@ -11,10 +11,10 @@ import argparse
 from functools import partial
 
 import numpy as np
-import onnxruntime
 
 import symshape as ss
 from benchmarks.timing import least_seconds
+from tests.oracles.sessions import new_session
 
 ROUNDS = 7
 
@@ -51,10 +51,8 @@ def export(path: str) -> None:
 
 def compare(path: str, tokens: int) -> None:
     """Both models run in turn, on one thread. The least CPU time of each counts."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
     kept = ss.simplify_onnx(path, keep=["logits[:, -1:]", "present.*"]).SerializeToString()
-    sessions = [onnxruntime.InferenceSession(model, options) for model in (path, kept)]
+    sessions = [new_session(model) for model in (path, kept)]
     ids = np.random.default_rng(0).integers(0, 50_000, (1, tokens))
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
     runs = [partial(session.run, None, feeds) for session in sessions]

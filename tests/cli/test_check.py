@@ -1,89 +1,42 @@
-"""`symshape simplify --check` passes a right result and fails a wrong one."""
+"""`symshape check` proves or refutes that a model accepts a range of sizes."""
 
-import re
+import json
 
-import numpy as np
-import onnx
 import pytest
 
-import symshape as ss
-from symshape.rewriting.checking import outputs
-from symshape.rewriting.simplifying import Simplified
-from tests.rewriting.models import model
-
-# The variance as a difference of two large sums, which onnxruntime adds up in an order of its own.
-VARIANCE = """g (float[1,2048,4] x) => (float[1,4] y)
-    <int64[1] axis = {1}, float shift = {100}, float count = {2048}> {
-        z = Add(x, shift)  square = Mul(z, z)
-        s1 = ReduceSum<keepdims=0>(z, axis)  s2 = ReduceSum<keepdims=0>(square, axis)
-        mean = Div(s1, count)  m2 = Div(s2, count)  mm = Mul(mean, mean)  y = Sub(m2, mm) }"""
+DECODER = "tests/data/models/gpt2-ts.onnx"  # It has 64 positions.
+RANGE = "1 <= batch <= 64, seq >= 1, total == past + seq"
 
 
-@pytest.fixture
-def check(run, tmp_path, monkeypatch):
-    """Checks a model. `result` stands in for what simplifying it gives."""
-
-    def command(proto, *flags, result=None):
-        if result is not None:
-            monkeypatch.setattr(Simplified, "proto", lambda self: result)
-        onnx.save(proto, tmp_path / "in.onnx")
-        status, *said = run("simplify", tmp_path / "in.onnx", "--check", *flags)
-        return status, "".join(said)
-
-    return command
+def test_check_proves_a_legal_range(run):
+    status, out, _ = run("check", DECODER, "--accepts", RANGE, "--accepts", "total <= 64")
+    assert status == 0 and out.startswith("Proved")
 
 
-def test_the_runtimes_own_rounding_is_no_difference(check):
-    status, said = check(model(VARIANCE), "--free-batch", "n")
-    assert status == 0 and "The outputs agree in 3 runs." in said
+def test_check_shows_the_size_that_is_refused(run):
+    status, out, _ = run("check", DECODER, "--accepts", f"{RANGE}, past == 60", "--json")
+    [claim] = json.loads(out)["claims"]
+    assert status == 1 and claim["status"] == "refuted"
+    assert claim["sizes"] == {"batch": 1, "seq": 5, "past": 60, "total": 65}
+
+
+def test_check_against_an_older_model(run, tmp_path):
+    static = tmp_path / "static.onnx"
+    assert run("simplify", DECODER, "--set", "batch=1", "-o", static)[0] == 0
+    assert run("check", DECODER, "--against", static, "--assume", "seq >= 1")[0] == 0
+    status, out, _ = run("check", static, "--against", DECODER)
+    assert status == 1 and "batch=2" in out
 
 
 @pytest.mark.parametrize(
-    ("text", "right", "wrong"),
+    ("flags", "cause"),
     [
-        (VARIANCE, "{2048}", "{2048.05}"),
-        ("g (float[1,64] x) => (float[1,64] y) <float k = {1}> { y = Mul(x, k) }", "{1}", "{1.01}"),
+        (["--accepts", "sequence <= 4"], "sequence"),
+        (["--accepts", "seq + 1"], "condition"),
+        (["--against", "missing.onnx"], "missing.onnx"),
+        (["--assume", "seq <= 4"], "--accepts"),
     ],
-    ids=["noisy", "plain"],
 )
-def test_a_small_error_is_no_rounding(check, text, right, wrong):
-    result = ss.simplify_onnx(model(text.replace(right, wrong)), free_batch="n")
-    status, said = check(model(text), "--free-batch", "n", result=result)
-    assert status == 1 and "'y' differs" in said
-
-
-def test_a_difference_that_only_the_optimiser_makes_is_found(check):
-    """The optimiser believes the false annotation, and folds the Shape."""
-    text = "g (float[n] x) => (int64[1] y) {} {{ r = Relu(x)  y = Shape(r) }}"
-    status, said = check(model(text.format("")), result=model(text.format("<float[1] r>")))
-    assert status == 1 and "with the optimiser on, 'y' has other elements" in said
-
-
-def test_outputs_that_are_all_nan_need_real_inputs(check):
-    proto = model("""g (float[n] x) => (float[n] y) <float far = {50}>
-        { d = Sub(x, far)  y = Sqrt(d) }""")
-    status, said = check(proto)
-    assert status == 1 and "only NaN" in said and "--feed" in said
-    status, said = check(proto, "--feed", "x=[54, 59]")
-    assert status == 0 and "n=2: same" in said and "agree in 1 run." in said
-
-
-def test_it_runs_where_the_recorded_facts_hold(check):
-    proto = model("""g (float[1,4] x, int64 sr) => (float[1,4] y) <int64 rate = {16000}> {
-        wide = Equal(sr, rate)
-        y = If(wide) <then_branch = a () => (float[1,4] p) { p = Relu(x) },
-                      else_branch = b () => (float[1,4] q) { q = Neg(x) }> }""")
-    status, said = check(ss.simplify_onnx(proto, assume="sr == 16000"), "--free-batch", "n")
-    assert status == 0 and set(re.findall(r"sr=(\d+).*: same", said)) == {"16000"}
-
-
-def test_random_numbers_in_a_freed_batch_are_compared_for_one_item(check):
-    text = "g (float[1,8] x) => (float[1,8] y) { r = RandomNormal<shape=[1,8]>()  y = Add(x, r) }"
-    status, said = check(model(text), "--free-batch", "n")
-    assert status == 0 and "n=1: same\n" in said and "n=2: same, in shape only" in said
-
-
-def test_an_index_may_change_only_where_the_originals_own_does():
-    wanted, got = np.array([1, 2]), np.array([1, 3])
-    assert not outputs.other_elements(wanted, got, [np.array([0.0, 1.0])])
-    assert outputs.other_elements(wanted, got, [np.array([1.0, 0.0])])
+def test_check_names_what_is_wrong_with_its_flags(run, flags, cause):
+    status, _, error = run("check", DECODER, *flags)
+    assert status == 1 and cause in error and "internal" not in error

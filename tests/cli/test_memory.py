@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from symshape.cli import main
-from tests.frontends.onnx.models import model
+from tests.frontends.onnx.models import model, saved
 
 DATA = Path(__file__).parents[1] / "data"
 UNET = str(DATA / "models/unet2d-dynamo.onnx")
@@ -80,3 +80,10 @@ def test_errors(capsys, options, words):
     assert main(["memory", UNET, *options]) == 1
     captured = capsys.readouterr()
     assert words in captured.err and not captured.out
+
+
+def test_a_budget_that_holds_no_item_is_a_failure(run, tmp_path):
+    path = saved(model("float[batch,1000] x", "y = Relu(x)"), tmp_path)
+    status, _, errors = run("memory", path, "--mode", "graph", "--budget", "1KiB")
+    assert status == 1 and "batch = 1, needs 8,000 bytes" in errors
+    assert run("memory", path, "--mode", "graph", "--budget", "8000")[0] == 0

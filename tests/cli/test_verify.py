@@ -10,7 +10,7 @@ import pytest
 import symshape
 from symshape.cli import main
 from symshape.engine.ir.registry import RULES, Rule
-from tests.frontends.onnx.models import function, model
+from tests.frontends.onnx.models import function, model, saved
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -49,11 +49,6 @@ def test_a_model_that_onnxruntime_cannot_run(verify, tmp_path):
     assert "nothing was compared" in out
 
 
-def saved(tmp_path, *parts):
-    onnx.save(model(*parts), path := tmp_path / "m.onnx")
-    return path
-
-
 def sizes_of(name, out):
     return [int(size) for size in re.findall(rf"\b{name}=(\d+)", out)]
 
@@ -63,7 +58,7 @@ def test_the_sizes_move_each_formula_and_take_each_branch(verify, tmp_path):
         z = If(fast) <then_branch = a () => (float[] p) { p = Neg(x) },
                       else_branch = b () => (float[] q) { q = Abs(x) }>
         y = MaxPool<kernel_shape=[400], strides=[160]>(z)"""
-    status, out = verify(saved(tmp_path, "float[1,1,n] x, int64 sr", nodes))
+    status, out = verify(saved(model("float[1,1,n] x, int64 sr", nodes), tmp_path))
     assert status == 0 and "5 shapes agree\n" in out  # One of them is inside a branch.
     assert len({(n - 400) // 160 for n in sizes_of("n", out)}) > 1
     assert {rate == 16000 for rate in sizes_of("sr", out)} == {True, False}
@@ -72,7 +67,7 @@ def test_the_sizes_move_each_formula_and_take_each_branch(verify, tmp_path):
 def test_a_wrong_shape_inside_a_branch_is_found(verify, tmp_path, monkeypatch):
     nodes = """y = If(flag) <then_branch = a () => (float[] p) { p = ReduceSum(x) },
         else_branch = b () => (float[] q) { t = Softsign(x) q = ReduceSum(t) }>"""
-    symshape.from_onnx(path := saved(tmp_path, "bool flag, float[n] x", nodes))
+    symshape.from_onnx(path := saved(model("bool flag, float[n] x", nodes), tmp_path))
     wrong = Rule("ai.onnx::Softsign", lambda op, x: symshape.TensorType([x.size + 1], "f4"))
     monkeypatch.setitem(RULES._rules, wrong.name, [wrong])
     status, out = verify(path, "--set", "n=2")
@@ -84,7 +79,7 @@ STRETCH = """s = ReduceSum<keepdims=0>(x) scaled = Div(s, speed) whole = Cast<to
 
 
 def test_real_inputs_and_values(verify, tmp_path):
-    path = saved(tmp_path, "float[n] x, float[1] speed", STRETCH)
+    path = saved(model("float[n] x, float[1] speed", STRETCH), tmp_path)
     np.savez(feed := tmp_path / "feed.npz", x=np.arange(7.0))
     status, out = verify(path, "--feed", feed, "--set", "speed=0.5")
     assert (status, out) == (0, "n=7: 5 shapes agree\nNo mismatch in 1 run.\n")
@@ -100,12 +95,14 @@ def test_real_inputs_and_values(verify, tmp_path):
     ],
 )
 def test_bad_feeds(verify, tmp_path, feed, words):
-    status, out = verify(saved(tmp_path, "float[n] x, float[1] speed", STRETCH), "--feed", feed)
+    status, out = verify(
+        saved(model("float[n] x, float[1] speed", STRETCH), tmp_path), "--feed", feed
+    )
     assert status == 1 and words in out
 
 
 def test_a_refused_run_is_no_pass(verify, tmp_path, monkeypatch):
-    path = saved(tmp_path, "float[n] x", "y, i = TopK(x, twos)")
+    path = saved(model("float[n] x", "y, i = TopK(x, twos)"), tmp_path)
     symshape.from_onnx(path)
     careless = Rule("ai.onnx::TopK", lambda op, x, k: [symshape.TensorType([2], d) for d in "fq"])
     monkeypatch.setitem(RULES._rules, careless.name, [careless])
@@ -156,7 +153,9 @@ NESTED = f"""
 
 
 def test_loop_bodies_and_functions_are_compared(verify, tmp_path, monkeypatch):
-    path = saved(tmp_path, "float[n] x", NESTED, "float[] y", function("Inner (v) => (o)", BODY))
+    path = saved(
+        model("float[n] x", NESTED, "float[] y", function("Inner (v) => (o)", BODY)), tmp_path
+    )
     status, out = verify(path, "--set", "n=2")
     assert status == 0 and "unknown" not in out and "Not compared" not in out, out
     wrong = Rule("ai.onnx::Softsign", lambda op, x: symshape.TensorType([x.size + 1], "f4"))
@@ -171,10 +170,10 @@ def test_a_body_that_no_run_reached_is_named(verify, tmp_path):
     nodes = """count = Size(x) y = Loop(count, yes, x) <
         body = b (int64 i, bool go, float[] v) => (bool more, float[] o) {
             more = Identity(go) o = Neg(v) }>"""
-    status, out = verify(saved(tmp_path, "float[n] x", nodes), "--set", "n=0")
+    status, out = verify(saved(model("float[n] x", nodes), tmp_path), "--set", "n=0")
     assert status == 0 and "Not compared: 2 tensors in Loop 'y'" in out
 
 
 def test_a_model_without_a_known_shape_does_not_pass(verify, tmp_path):
-    status, out = verify(saved(tmp_path, "float[n] y", ""), "--set", "n=1")
+    status, out = verify(saved(model("float[n] y", ""), tmp_path), "--set", "n=1")
     assert status == 1 and "nothing was compared" in out

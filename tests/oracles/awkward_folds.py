@@ -10,11 +10,11 @@ from collections import Counter
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 from symshape.rewriting import simplify_onnx
 from symshape.rewriting.folding.evaluators import INEXACT
+from tests.oracles.sessions import new_session
 
 DTYPES = ("f4", "f8", "i8", "i4", "i2", "i1", "u1", "u4", "u8", "f2", "?")
 UNARY = """Neg Abs Sign Floor Ceil Round Sqrt Reciprocal Not IsNaN BitwiseNot Relu Sin Cos Tan Exp
@@ -88,10 +88,7 @@ def joined(models):
 
 
 def run(model):
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return ort.InferenceSession(model.SerializeToString(), options).run(None, {})
+    return new_session(model, optimised=False).run(None, {})
 
 
 def agree(got, wanted, may_round):

@@ -5,9 +5,9 @@ import random
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 
 import symshape as ss
+from tests.oracles.sessions import new_session
 
 HUGE = 1e6
 
@@ -29,10 +29,7 @@ def data(*shape):
 
 def runner(model):
     """A function from feeds to the list of outputs, for a model or its path."""
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-    session = ort.InferenceSession(source, options)
+    session = new_session(model)
     return lambda feeds: session.run(None, feeds)
 
 

@@ -4,23 +4,16 @@ import random
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 import symshape as ss
+from tests.oracles.sessions import QUIET, new_session
 
 DIMS = ("a", "b", "c")
 SIZES = (0, 1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 12)
 MAX_ELEMENTS = 20_000
 INT64_MAX = 2**63 - 1
 DISAGREEMENTS = ("wrong", "good refused", "bad accepted")
-
-_OPTIONS = onnxruntime.SessionOptions()
-_OPTIONS.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-_OPTIONS.intra_op_num_threads = 1
-_OPTIONS.log_severity_level = 4
-_QUIET = onnxruntime.RunOptions()
-_QUIET.log_severity_level = 4
 
 
 class Graph:
@@ -52,12 +45,12 @@ class Graph:
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
 
     def session(self):
-        return onnxruntime.InferenceSession(self.model().SerializeToString(), _OPTIONS)
+        return new_session(self.model(), optimised=False)
 
     def run(self, session, binding):
         feeds = {x: np.ones(shape, "f4") for x, shape in self.input_shapes(binding).items()}
         names = [output.name for output in session.get_outputs()]
-        return dict(zip(names, session.run(None, feeds, _QUIET), strict=True))
+        return dict(zip(names, session.run(None, feeds, QUIET), strict=True))
 
     def _grow(self):
         before = len(self.nodes)

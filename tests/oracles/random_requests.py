@@ -11,10 +11,10 @@ from contextlib import suppress
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 import symshape as ss
+from tests.oracles.sessions import QUIET, new_session
 from tests.oracles.standalone import Standalone, load_python
 
 SIZES = ["{0}"] * 6 + [
@@ -27,13 +27,6 @@ FACTS = [
 ]  # fmt: skip
 STARTS = (0, 0, 0, 0, 0, 1, 98, 510)
 WIDTH = 4
-
-_OPTIONS = onnxruntime.SessionOptions()
-_OPTIONS.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-_OPTIONS.intra_op_num_threads = 1
-_OPTIONS.log_severity_level = 4
-_QUIET = onnxruntime.RunOptions()
-_QUIET.log_severity_level = 4
 
 
 def value(formula, point):
@@ -139,7 +132,7 @@ class InOnnx(Graph):
         )
         opsets = [helper.make_opsetid("", 21)]
         self.model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
-        self.session = onnxruntime.InferenceSession(self.model.SerializeToString(), _OPTIONS)
+        self.session = new_session(self.model, optimised=False)
 
     def _node(self, operator, *inputs, **attributes):
         self.nodes.append(helper.make_node(operator, inputs, [f"t{len(self.nodes)}"], **attributes))
@@ -196,7 +189,7 @@ class InOnnx(Graph):
 
     def run(self, feeds):
         try:
-            arrays = [*feeds.values(), *self.session.run(None, feeds, _QUIET)]
+            arrays = [*feeds.values(), *self.session.run(None, feeds, QUIET)]
         except Exception:  # onnxruntime's errors share no base class.
             return None
         return {name: array.shape for name, array in zip(self.names, arrays, strict=True)}

@@ -1,4 +1,4 @@
-"""The memory that a real onnxruntime session takes. Run as a script, this file is the child."""
+"""Sessions of onnxruntime, and the memory that one takes. As a script, this file measures that."""
 
 import json
 import re
@@ -8,6 +8,21 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+
+QUIET = onnxruntime.RunOptions()
+QUIET.log_severity_level = 4
+
+
+def new_session(model, optimised=True, **settings):
+    """A silent session on one thread. The model is a proto, its bytes or a path."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    for name, value in settings.items():
+        setattr(options, name, value)
+    source = model.SerializeToString() if hasattr(model, "SerializeToString") else model
+    return onnxruntime.InferenceSession(source, options)
 
 
 def session_bytes(path, engine, dims, values=None, **options):
@@ -26,12 +41,8 @@ def resident_bytes(field):
 
 
 def _serve(path, feeds, settings):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    for name, value in settings.items():
-        setattr(options, name, value)
     before = resident_bytes("VmRSS")
-    session = onnxruntime.InferenceSession(path, options)
+    session = new_session(path, **settings)
     arrays = {name: np.full(*feed) for name, feed in feeds.items()}
     for _ in range(3):
         session.run(None, arrays)

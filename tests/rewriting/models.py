@@ -17,6 +17,10 @@ def model(text, opset=21, ir_version=10):
     return onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: {opsets}> {text}")
 
 
+def ints(*values):
+    return f"Constant<value = int64[{len(values)}] {{{', '.join(map(str, values))}}}>()"
+
+
 def operators(graph):
     """In order, with those of a node's subgraphs after it."""
     graph = getattr(graph, "graph", graph)

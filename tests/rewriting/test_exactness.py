@@ -82,7 +82,9 @@ def test_a_sum_that_cancels_is_left_to_the_runtime():
 def test_a_cast_before_opset_6_stays():
     text = """g (float[2] x) => (float[2] y) { c = Constant<value = double[2] {1, 2}>()
         d = Cast<to = "FLOAT">(c)  y = Add(x, d) }"""
-    onnx.checker.check_model(simplify_onnx(model(text, 5, 3)), full_check=True)
+    simple = simplify_onnx(model(text, 5, 3))
+    onnx.checker.check_model(simple, full_check=True)
+    assert "Cast" in [node.op_type for node in simple.graph.node]
 
 
 def test_the_name_of_a_dim_is_not_read_as_a_formula():

@@ -5,7 +5,6 @@ import json
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import pytest
 
 import symshape as ss
@@ -17,6 +16,7 @@ from symshape.rewriting.assertions import with_assertions
 from symshape.rewriting.interface import inputs_of
 from symshape.rewriting.ir.reading import read_model
 from symshape.rewriting.ir.writing import write_model
+from tests.oracles.sessions import new_session
 from tests.rewriting.models import model, operators
 
 CLIPPED = """g ({0}[n] x) => ({0}[?] y) <int64[1] a = {{0}}, int64[1] b = {{4}}>
@@ -28,11 +28,7 @@ CHOICE = """g (float[n] x, bool c) => (float[?] y) {
 
 def sessions(proto):
     """With the optimiser off, and on."""
-    for level in ("ORT_DISABLE_ALL", "ORT_ENABLE_ALL"):
-        options = ort.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
-        yield ort.InferenceSession(proto.SerializeToString(), options)
+    return (new_session(proto, optimised) for optimised in (False, True))
 
 
 def assert_enforced(original, fact, good, bad):

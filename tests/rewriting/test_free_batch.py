@@ -12,7 +12,7 @@ import symshape as ss
 from symshape.rewriting import simplify_onnx
 from tests.oracles import random_rewrites
 from tests.oracles.simplified_models import feeds_for, recorded_inputs, runnable, with_fixed_inputs
-from tests.rewriting.models import assert_close, model, operators, run
+from tests.rewriting.models import assert_close, ints, model, operators, run
 
 MODELS = Path(__file__).parents[1] / "data" / "models"
 
@@ -52,10 +52,6 @@ def static_model(body, size):
     code = onnx.helper.np_dtype_to_tensor_dtype(result.dtype)
     proto.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", code, result.shape))
     return proto
-
-
-def ints(*values):
-    return f"Constant<value = int64[{len(values)}] {{{', '.join(map(str, values))}}}>()"
 
 
 FOLLOWED = [

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from symshape.rewriting import simplify_onnx
-from tests.rewriting.models import END, constant, model, operators, run, simplified
+from tests.rewriting.models import END, constant, ints, model, operators, run, simplified
 
 CONSTANTS = f"""<int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}},
     int64[1] last = {{-1}}, int64[1] end = {{{END}}}, int64 first = {{0}}, int64 step = {{1}},
@@ -13,10 +13,6 @@ CONSTANTS = f"""<int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2
 
 def graph(body, result="float[?,?,?]", inputs="float[a,b,4] x"):
     return f"g ({inputs}) => ({result} y) {CONSTANTS} {{ {body} }}"
-
-
-def ints(*values):
-    return f"Constant<value = int64[{len(values)}] {{{', '.join(map(str, values))}}}>()"
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ import random
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import symshape as ss
 from symshape.analysis.proofs.claims import check_accepts, check_replaces, check_runs
+from tests.oracles.sessions import new_session
 
 
 def parse(text):
@@ -22,9 +22,7 @@ def engine(text):
 
 def output_shapes(model, sizes):
     """What onnxruntime gives for an input of each size, or None where it fails."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = new_session(model)
     shapes = {}
     for n, m in sizes:
         try:

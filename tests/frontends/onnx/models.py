@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import symshape
+from tests.oracles.sessions import new_session
 
 _CONSTANTS = {
     "zero": 0, "one": 1, "two": 2, "three": 3, "minus": -1, "huge": 2**63 - 1,
@@ -34,12 +34,7 @@ def function(header, nodes, opset=21, overload=""):
 
 
 def session(source):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.enable_mem_reuse = False
-    source = source.SerializeToString() if isinstance(source, onnx.ModelProto) else str(source)
-    return onnxruntime.InferenceSession(source, options)
+    return new_session(source, optimised=False, enable_mem_reuse=False)
 
 
 def formulas(engine, name="y"):
@@ -75,3 +70,8 @@ def check(proto, sizes=(0, 1, 2, 3, 5, 8), exact=True, strict=True):
                 said = tuple(b if a is None else a for a, b in zip(said, array.shape, strict=True))
             assert said == array.shape, (value.name, dims)
     return engine
+
+
+def saved(proto, folder):
+    onnx.save(proto, folder / "m.onnx")
+    return folder / "m.onnx"

@@ -82,7 +82,7 @@ class TestKeywords:
         assert formulas(engine) == ["n"]
 
 
-class TestAsTheyCome:
+class TestUntidyModels:
     def test_an_initializer_among_the_inputs_is_a_weight(self):
         proto = model(f"{X}, int64[1] last", "y = Reshape(x, last)")
         engine = symshape.from_onnx(proto)

@@ -24,10 +24,10 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 import symshape
+from tests.oracles.sessions import new_session
 
 DOMAINS = {"": "", "ms": "com.microsoft", "ml": "ai.onnx.ml", "nchwc": "com.microsoft.nchwc"}
 OPSETS = {"": 24, "com.microsoft": 1, "ai.onnx.ml": 3, "com.microsoft.nchwc": 1}
@@ -110,10 +110,7 @@ class Case:
 
 @lru_cache(maxsize=1)
 def _session(model):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return new_session(model, optimised=False)
 
 
 def _run(model, feeds):

@@ -2,8 +2,9 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import numpy_helper
+
+from tests.oracles.sessions import new_session
 
 
 def model(inputs, body, opset=21, output="float[] y", **stored):
@@ -35,9 +36,4 @@ def f32(*values):
 
 def runtime(proto, feeds):
     """The shape of the first output."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return (
-        onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)[0].shape
-    )
+    return new_session(proto, optimised=False).run(None, feeds)[0].shape

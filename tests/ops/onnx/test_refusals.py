@@ -1,5 +1,6 @@
 """Sizes that onnxruntime refuses, where `refusals.cases` cannot state the model."""
 
+import ml_dtypes
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 
@@ -30,3 +31,14 @@ def test_an_empty_axis_of_a_computed_size_has_nothing_to_gather():
         runtime(proto, {"x": ones(0), "i": i64(0)})
     with pytest.raises(ss.ShapeError):
         program(n=0, k=1)
+
+
+@pytest.mark.parametrize(("scales", "block_size"), [((1, 2), 16), ((4, 1), 0)])
+def test_a_table_of_float8_has_scales_that_broadcast(scales, block_size):
+    gather = f"y = com.microsoft.GatherBlockQuantized<block_size={block_size}>(table, ids, s)"
+    table = ones(4, 32, dtype=ml_dtypes.float8_e4m3fn)
+    proto = model("int64[n] ids", gather, table=table, s=ones(*scales))
+    assert ss.from_onnx(proto).compile()(n=3)["y"] == (3, 32)
+    proto.graph.initializer[-1].dims[0] = 3
+    with pytest.raises(ss.ShapeError):
+        ss.from_onnx(proto)

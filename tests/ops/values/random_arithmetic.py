@@ -6,10 +6,10 @@ from collections import Counter
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 import symshape as ss
+from tests.oracles.sessions import new_session
 
 INTEGERS = ["int64"] * 4 + ["int32", "int32", "uint8", "int8"]
 FLOATS = ["float32"] * 4 + ["float64", "float64", "float16"]
@@ -114,11 +114,8 @@ class Arithmetic:
 def compare(seed):
     """Count the elements that are right or unknown. A wrong one fails."""
     case, counts = Arithmetic(seed), Counter()
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
-        session = onnxruntime.InferenceSession(case.model(False).SerializeToString(), options)
+        session = new_session(case.model(False), optimised=False)
         program = ss.from_onnx(case.model(True)).compile() if case.shown else None
     except ss.ShapeError:
         program = None  # right only if no size runs

@@ -1,4 +1,4 @@
-"""What scripts and CI jobs rely on: `check`, and the JSON of each command."""
+"""What scripts read: the JSON of each command, and the profiles for `trtexec`."""
 
 import json
 from collections import Counter
@@ -6,42 +6,9 @@ from collections import Counter
 import onnx
 import pytest
 
+from tests.frontends.onnx.models import model, saved
+
 DECODER = "tests/data/models/gpt2-ts.onnx"  # It has 64 positions.
-RANGE = "1 <= batch <= 64, seq >= 1, total == past + seq"
-
-
-def test_check_proves_a_legal_range(run):
-    status, out, _ = run("check", DECODER, "--accepts", RANGE, "--accepts", "total <= 64")
-    assert status == 0 and out.startswith("Proved")
-
-
-def test_check_shows_the_size_that_is_refused(run):
-    status, out, _ = run("check", DECODER, "--accepts", f"{RANGE}, past == 60", "--json")
-    [claim] = json.loads(out)["claims"]
-    assert status == 1 and claim["status"] == "refuted"
-    assert claim["sizes"] == {"batch": 1, "seq": 5, "past": 60, "total": 65}
-
-
-def test_check_against_an_older_model(run, tmp_path):
-    static = tmp_path / "static.onnx"
-    assert run("simplify", DECODER, "--set", "batch=1", "-o", static)[0] == 0
-    assert run("check", DECODER, "--against", static, "--assume", "seq >= 1")[0] == 0
-    status, out, _ = run("check", static, "--against", DECODER)
-    assert status == 1 and "batch=2" in out
-
-
-@pytest.mark.parametrize(
-    ("flags", "cause"),
-    [
-        (["--accepts", "sequence <= 4"], "sequence"),
-        (["--accepts", "seq + 1"], "condition"),
-        (["--against", "missing.onnx"], "missing.onnx"),
-        (["--assume", "seq <= 4"], "--accepts"),
-    ],
-)
-def test_check_names_what_is_wrong_with_its_flags(run, flags, cause):
-    status, _, error = run("check", DECODER, *flags)
-    assert status == 1 and cause in error and "internal" not in error
 
 
 def report(run, command, *flags):
@@ -96,3 +63,27 @@ def test_a_profile_over_several_dims_is_legal_as_a_whole(run):
 def test_ranges_that_cannot_be_read(run, words):
     status, _, error = run("sizes", DECODER, *words)
     assert status == 1 and ("LOW HIGH" in error or "--trtexec" in error)
+
+
+@pytest.mark.parametrize("name", ["?", "lambda", "num frames", "Dyn.0", "max", "a-b", "2d", "m²"])
+def test_json_formulas_are_python(run, tmp_path, name):
+    nodes = """c = Concat<axis=0>(x, z) y = If(flag) <
+        then_branch = a () => (float[] p) { p = Gather(x, fours) },
+        else_branch = b () => (float[] q) { q = Slice(c, ones, end) }>"""
+    proto = model("float[n] x, float[dim] z, bool flag", nodes)
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = name
+    report = json.loads(run("infer", saved(proto, tmp_path), "--json")[1])
+    assert report["renamed"] == {report["dims"][0]: name}
+    sizes = dict(zip(report["dims"], (3, 4), strict=True))
+    assert eval(report["outputs"][0]["shape"][0], {**sizes, "flag": False}) == 6
+    (constraint,) = report["constraints"]
+    assert [eval(constraint["condition"], {**sizes, "flag": f}) for f in (0, 1)] == [True, False]
+
+
+def test_trtexec_gets_the_elements_of_a_shape_tensor(run, tmp_path):
+    path = saved(model("float[1,8] x, int64[1] k", "y, i = TopK(x, k)"), tmp_path)
+    out = run("sizes", path, "k", 1, 8, "--trtexec")[1]
+    assert out.split() == ["--minShapes=k:1", "--optShapes=k:5", "--maxShapes=k:8"]
+    nodes = "z = ConstantOfShape(size) y = Concat<axis=0>(x, z)"
+    path = saved(model("float[n,3] x, int64[2] size", nodes), tmp_path)
+    assert "--maxShapes=x:8x3,size:1x3" in run("sizes", path, "n", 1, 8, "--trtexec")[1]
