@@ -60,6 +60,12 @@ class Editor:
             name = replacements[name]
         return name
 
+    def updated(self, node: OnnxNode) -> OnnxNode:
+        """The node, made to read the values that have replaced its inputs."""
+        if self.namespace.replacements.keys().isdisjoint(node.inputs):
+            return node
+        return node.with_inputs([*map(self.current, node.inputs)])
+
     def is_last_use(self, name: str) -> bool:
         """Whether a value has only one reader. A wrong answer costs nodes, but not correctness."""
         return self.readers[name] <= 1

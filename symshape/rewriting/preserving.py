@@ -73,8 +73,9 @@ class PreservedNodes:
 
     def may_change_target(self, node: OnnxNode) -> bool:
         """Whether a preserved node is a Reshape or an Expand whose target may be rewritten."""
-        is_fixed = node in self._untouched or node.is_sharded or node.input(1) in self._values
-        return node.kind in ("Reshape", "Expand") and not is_fixed
+        if node.kind not in ("Reshape", "Expand"):
+            return False
+        return not (node in self._untouched or node.is_sharded or node.input(1) in self._values)
 
 
 def _around_requantisations(graph: OnnxGraph) -> set[OnnxNode]:

@@ -58,9 +58,7 @@ class RewriteEditor(Editor):
     def producer(self, name: str, *kinds: str) -> OnnxNode | None:
         """The node that computes a value, if it is of one of these kinds and may be rewritten."""
         node = self.producers.get(name)
-        if node is None or node.kind not in kinds:
-            return None
-        return node.with_inputs([*map(self.current, node.inputs)])
+        return None if node is None or node.kind not in kinds else self.updated(node)
 
     def sole_producer(self, name: str, *kinds: str) -> OnnxNode | None:
         """The same, but only if the node is dead once the value's one reader is rewritten."""
@@ -92,7 +90,7 @@ class RewriteEditor(Editor):
 
     def emit(self, node: OnnxNode) -> list[str]:
         """Add a node that a rewrite needs beside the one that it returns. Returns its outputs."""
-        self.add(node.with_inputs([*map(self.sizes.require, node.inputs)]))
+        self.add(self.sizes.require_inputs(node))
         return [*map(self.current, node.outputs)]
 
     def derive(self, function: Callable[..., Array | None], *names: str) -> str | None:

@@ -19,6 +19,7 @@ from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from attrs import evolve
 
 from symshape.algebra import Dim, Int, Var, exact_quotient, maximum, minimum, prod, terms_of
 from symshape.rewriting.analysis.facts import Sizes, is_static
@@ -122,7 +123,7 @@ class SizePlanner:
         self._indexed = 0
         # The same sizes recur in every layer.
         self._checksum, self._remainder = functools.cache(_checksum), functools.cache(operator.mod)
-        self._quotient = functools.cache(exact_quotient)
+        self._quotient = functools.cache(_quotient)
         self._from_parts = functools.cache(lambda size: _from_parts(size, editor))
         # These are valid until a node is added. A search is stored with its limit.
         self._plans: dict[str, Plan] = {}
@@ -181,6 +182,16 @@ class SizePlanner:
         """Add the nodes that a value still needs, and return its name in the new graph."""
         name = self._editor.current(name)
         return self.build(self.plan(name)) if name in self._deferred else name
+
+    def require_inputs(self, node: OnnxNode) -> OnnxNode:
+        """Add the deferred nodes that this one needs, and make it read their results."""
+        node = self._editor.updated(node)
+        if not self._deferred.keys().isdisjoint(node.inputs):
+            node = node.with_inputs([*map(self.require, node.inputs)])
+        if not node.opaque_reads:
+            return node
+        reads = {old: self.require(name) for old, name in node.opaque_reads.items()}
+        return evolve(node, opaque_reads=reads)
 
     def _has_deferred(self, names: Iterable[str]) -> bool:
         return not self._deferred.keys().isdisjoint(map(self._editor.current, names))
@@ -311,11 +322,12 @@ class SizePlanner:
         symbolic = next(size for size in elements if not isinstance(size, int))
         if shape and elements in self._by_shape:
             yield self._step(contents, "Shape", [_existing(self._by_shape[elements])])
+        are_all_in = set(elements).issubset
         for name, sizes in self._vectors.get(symbolic, ()):
-            if all(size in sizes for size in elements):
+            if are_all_in(sizes):
                 yield self._picked(contents, _existing(name), sizes)
         for name, sizes in self._tensors.get(symbolic, ()):
-            if not all(size in sizes for size in elements):
+            if not are_all_in(sizes):
                 continue
             start, tensor = sizes.index(elements[0]), _existing(name)
             end = start + len(elements)
@@ -347,7 +359,7 @@ class SizePlanner:
         symbolic = [size for size in elements if not isinstance(size, int)]
         for name, sizes in self._vectors.get(symbolic[0], ()) if len(symbolic) > 1 else ():
             pool, tail = (*sizes, *constants), self.vector(constants)
-            if tail and pool != elements and all(size in sizes for size in symbolic):
+            if tail and pool != elements and set(symbolic).issubset(sizes):
                 joined = self._step(_vector(pool), "Concat", [_existing(name), tail], axis=0)
                 yield self._picked(contents, joined, pool)
 
@@ -364,11 +376,12 @@ class SizePlanner:
     def _run(self, elements: Sizes, limit: int) -> Plan | None:
         if len(elements) == 1:
             return self._element(elements[0], 1, limit)
-        if is_static(elements) or _vector(elements) in self._computed:
+        contents, has_constant_start = _vector(elements), isinstance(elements[0], int)
+        if contents in self._computed or (has_constant_start and is_static(elements)):
             return self.vector(elements)
-        if not limit or isinstance(elements[0], int) or isinstance(elements[-1], int):
+        if not limit or has_constant_start or isinstance(elements[-1], int):
             return None  # A constant at either end is free as a run of its own.
-        return cheapest(self._from_one_source(_vector(elements)))
+        return cheapest(self._from_one_source(contents))
 
     def _single(self, contents: Contents, limit: int) -> Iterator[Plan | None]:
         """The plans that compute one size, as a scalar or as a vector of length 1."""
@@ -458,6 +471,12 @@ def _checksum(size: Dim) -> int:
     It tells that a sum or a difference is not a known size, for less than it costs to build that.
     """
     return sum(coefficient * hash(atoms) for atoms, coefficient in terms_of(size) if atoms)
+
+
+def _quotient(size: Int, other: Int) -> Dim | None:
+    """`exact_quotient` of a sum. It needs no division if the sum lacks an atom of `other`."""
+    atoms = other.args if other.op == "sum" else [other]
+    return exact_quotient(size, other) if set(atoms).issubset(size.args) else None
 
 
 def _divisors(size: Int) -> set[int]:

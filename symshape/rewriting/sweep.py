@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections import defaultdict
 
 import numpy as np
@@ -37,7 +38,7 @@ from symshape.rewriting.ir.value_info import declared_dims
 from symshape.rewriting.preserving import Options, PreservedNodes
 from symshape.rewriting.rewrite_editor import RewriteEditor
 from symshape.rewriting.rules import workarounds
-from symshape.rewriting.rules.registry import REWRITES
+from symshape.rewriting.rules.registry import rewrites_for
 
 _LAYOUT = {*VIEWS, "Transpose", "Gather", "GatherND"}
 _OLDEST_OPSET = 7  # Earlier opsets broadcast differently, so no registered rewrite is tried there.
@@ -51,6 +52,7 @@ class Round:
             options = evolve(options, rewrites_subgraphs=False)  # Inlining could allow a merge.
         self.model, self.options = model, options
         self.effects = Effects(model, added=[*EVALUATORS, "Shape"])
+        self.rewrites_for = functools.cache(functools.partial(rewrites_for, options.fuses))
         self.budget = GrowthBudget(model)
         self.rounding = Sensitivity.to_rounding(model)
         self.zero_signs = Sensitivity.to_zero_signs(model, in_outputs=not options.fuses)
@@ -134,8 +136,8 @@ class _Sweep:
         """The values whose elements an output depends on, other than through known sizes."""
         needed, elements = set(self._graph.results), self._facts.elements
         for node in reversed(self._graph.nodes):
-            can_defer = node not in self._preserved and self._can_defer(node)
-            if can_defer and (node.outputs[0] not in needed or elements(node.outputs[0])):
+            may_go = needed.isdisjoint(node.outputs) or elements(node.outputs[0])
+            if may_go and node not in self._preserved and self._can_defer(node):
                 needed.discard(node.outputs[0])
             else:
                 needed.update(node.reads)
@@ -146,11 +148,11 @@ class _Sweep:
         return is_plain and node.kind in self._editor.namespace.pure and bool(node.outputs[0])
 
     def run(self) -> OnnxGraph:
-        current, replaced = self._editor.current, self._editor.namespace.replacements
+        replaced = self._editor.namespace.replacements
         for node in self._graph.nodes:
             if node.outputs and node.outputs[0] in replaced:  # It was rewritten with a sibling.
                 continue
-            updated = node.with_inputs([*map(current, node.inputs)])
+            updated = self._editor.updated(node)
             if node in self._preserved.grouped:
                 self._visit_grouped(updated, self._preserved.may_change_target(node))
                 if node in self._preserved.shareable:
@@ -173,7 +175,8 @@ class _Sweep:
         )
         graph = self._round.effects.without_dead(graph)
         graph = self._with_unique_names(graph)
-        return evolve(graph, value_info=graph.value_info | self._rank_declarations(graph))
+        ranks = self._rank_declarations(graph)
+        return evolve(graph, value_info=graph.value_info | ranks) if ranks else graph
 
     # Nodes without subgraphs
 
@@ -198,7 +201,7 @@ class _Sweep:
             node = rewritten
             if node.kind == "Expand":
                 node = workarounds.emptying_expand(editor, node) or node
-        if self._can_defer(node) and node.outputs[0] not in self._needed:
+        if self._needed.isdisjoint(node.outputs) and self._can_defer(node):
             self._sizes.defer(node)
         else:
             self._add(node)
@@ -210,16 +213,15 @@ class _Sweep:
     def _rewritten(self, node: OnnxNode, is_grouped: bool = False) -> OnnxNode | str:
         """Apply the registered rewrites. Returns a node, or a value that equals its output."""
         kind, editor = node.kind, self._editor
-        if kind not in REWRITES or editor.opset < _OLDEST_OPSET or not node.input(0):
+        rewrites = self._round.rewrites_for(kind, is_grouped)
+        if not rewrites or editor.opset < _OLDEST_OPSET or not node.input(0):
             return node
         others = node.outputs[1:]  # A rewrite replaces only the first output.
         if others and (kind == "Split" or any(map(editor.readers.get, others))):
             return node
         if kind in _LAYOUT and not self._round.options.rewrites_layout:
             return node
-        for apply, builds_sizes, _, fuses, keeps_groups in REWRITES[kind]:
-            if (fuses and not editor.options.fuses) or (is_grouped and not keeps_groups):
-                continue
+        for apply, builds_sizes in rewrites:
             if builds_sizes and node.outputs[0] not in self._needed:
                 break
             if (result := apply(editor, node)) is not None:
@@ -255,26 +257,18 @@ class _Sweep:
             new = self._rewritten(node)
             if isinstance(new, OnnxNode) and (new.kind, new.input(0)) == (node.kind, node.input(0)):
                 node = new
-        node = self._with_inputs_computed(node)
+        node = self._sizes.require_inputs(node)
         self._editor.nodes.append(node)
         self._after_adding(node)
 
     def _add(self, node: OnnxNode) -> None:
-        node = self._with_inputs_computed(node)
+        node = self._sizes.require_inputs(node)
         if node.kind == "Reshape":
             node = workarounds.with_hidden_target(self._editor, node)
         if self._editor.add(node):
             self._after_adding(node)
             for name in node.outputs:
                 self._sizes.add_computed(name)
-
-    def _with_inputs_computed(self, node: OnnxNode) -> OnnxNode:
-        """Add the deferred nodes that this one needs, and make it read their results."""
-        require = self._sizes.require
-        node = node.with_inputs([*map(require, node.inputs)])
-        if not node.opaque_reads:
-            return node
-        return evolve(node, opaque_reads={old: require(x) for old, x in node.opaque_reads.items()})
 
     def _after_adding(self, node: OnnxNode) -> None:
         self._sizes.forget_plans()
@@ -405,7 +399,7 @@ class _Sweep:
         nodes = (node for inner in graph.walk() for node in inner.nodes if node.kind == "Shape")
         read = {node.input(0) for node in nodes if node.proto.attribute}
         ranks = {}
-        for name in (name for node in graph.nodes for name in node.outputs if name in read):
+        for name in filter(read.__contains__, graph.producers):
             dtype, shape = self._facts.dtype(name), self._facts.shape(name)
             declared = graph.value_info.get(name)
             has_rank = declared is not None and declared_dims(declared) is not None

@@ -28,12 +28,7 @@ def is_known_operator(kind: str) -> bool:
     """Whether symshape has a rule for an operator, or the ONNX specification defines it."""
     if "::" in kind:
         return kind in ss.rules
-    return onnx.defs.has(kind) or f"ai.onnx::{kind}" in ss.rules
-
-
-def _is_pure(kind: str) -> bool:
-    """An operator of another domain may be random or hold state, even if it has a rule."""
-    return "::" not in kind and kind not in RANDOM and is_known_operator(kind)
+    return f"ai.onnx::{kind}" in ss.rules or onnx.defs.has(kind)
 
 
 class Effects:
@@ -45,10 +40,12 @@ class Effects:
     def __init__(self, model: OnnxModel, added: Iterable[str] = ()) -> None:
         functions = {kind for kind, _ in model.functions}
         kinds = {kind for graph in model.graphs() for kind in graph.kinds} - functions
-        self.pure = set(filter(_is_pure, {*kinds, *added} - functions))
+        known = set(filter(is_known_operator, {*kinds, *added} - functions))
+        # An operator of another domain may be random or hold state, even if it has a rule.
+        self.pure = {kind for kind in known if "::" not in kind} - RANDOM
         if model.opset(model.graph) < FIRST_IDENTITY_OF_ANY_TYPE:
             self.pure -= _CONTAINERS
-        self._unknown = {kind for kind in kinds if not is_known_operator(kind)}
+        self._unknown = kinds - known
         impure: set[str] = set()  # Overloads share a kind, and one impure overload decides it.
         for (kind, _), body in reversed(model.functions.items()):
             inner = {node.kind for graph in body.walk() for node in graph.nodes}
@@ -62,9 +59,9 @@ class Effects:
 
     def may_have_side_effects(self, node: OnnxNode) -> bool:
         """Whether the node is or contains an unknown operator. Such a node is never removed."""
-        if node.kind in self._unknown:
-            return True
-        bodies = node.bodies.values() if self._unknown else ()
+        if not node.bodies or not self._unknown:
+            return node.kind in self._unknown
+        bodies = node.bodies.values()
         return any(self.may_have_side_effects(inner) for body in bodies for inner in body.nodes)
 
     def without_dead(self, graph: OnnxGraph) -> OnnxGraph:

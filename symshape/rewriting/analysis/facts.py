@@ -35,8 +35,9 @@ class GraphFacts:
         self.loop_inputs = loop_inputs or {}
         self.constants: Mapping[str, Constant] = {}
         self._values: dict[str, Value] = {} if builder is None else dict(builder.values)
-        self._simplified: dict[Sizes, Sizes] = {}
-        self._elements: dict[str, Sizes] = {}
+        # These go by type, since far fewer types than values are distinct.
+        self._shapes: dict[Value, Sizes | None] = {}
+        self._elements: dict[Value, Sizes | None] = {}
         self._answers: dict[Hashable, object] = {}
 
     def add_alias(self, name: str, known: str) -> None:
@@ -55,21 +56,23 @@ class GraphFacts:
     def shape(self, name: str) -> Sizes | None:
         if name in self.constants:
             return self.constants[name].dims
-        tensor = self._values.get(name)
-        if not isinstance(tensor, ss.TensorType) or tensor.dims is None:
-            return None
-        return self.simplified(tensor.dims)
+        if (tensor := self._values.get(name)) not in self._shapes:
+            dims = tensor.dims if isinstance(tensor, ss.TensorType) else None
+            self._shapes[tensor] = dims and self.simplified(dims)
+        return self._shapes[tensor]
 
     def elements(self, name: str) -> Sizes | None:
         """The elements of a small tensor of integers or bools, in row-major order."""
-        if (constant := self.constants.get(name)) is not None:
-            return constant.elements
-        tensor = self._values.get(name)
+        if name in self.constants:
+            return self.constants[name].elements
+        if (tensor := self._values.get(name)) not in self._elements:
+            self._elements[tensor] = self._elements_of(tensor)
+        return self._elements[tensor]
+
+    def _elements_of(self, tensor: Value) -> Sizes | None:
         if not isinstance(tensor, ss.TensorType) or tensor.values is None or tensor.dtype is None:
             return None
-        if name not in self._elements and tensor.dtype.kind in "biu":  # So no element is a float.
-            self._elements[name] = self.simplified(cast("Sizes", tensor.values))
-        return self._elements.get(name)
+        return self.simplified(cast("Sizes", tensor.values)) if tensor.dtype.kind in "biu" else None
 
     def fill(self, name: str) -> Array | None:
         """The one constant that fills a large tensor of integers or bools, as a scalar."""
@@ -82,12 +85,7 @@ class GraphFacts:
 
     def simplified(self, sizes: Sizes) -> Sizes:
         """Simplify formulas under all facts of the graph, including those from later nodes."""
-        if (known := self._simplified.get(sizes)) is not None:
-            return known
-        if is_static(sizes):  # These are not cached, since (1,) and (True,) are equal keys.
-            return tuple(sizes)
-        known = self._simplified[sizes] = tuple(map(self.prover.simplify, sizes))
-        return known
+        return tuple(map(self.prover.simplify, sizes))
 
     def holds(self, claim: Truth) -> bool:
         return self.prover.holds(claim)

@@ -142,14 +142,14 @@ def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> 
 
     `strictly` leaves out each attention that onnxruntime is known not to fuse.
     """
-    producers = {name: node for node in graph.nodes for name in node.outputs if name}
-    by_kind = defaultdict(list)
+    producers, by_kind = graph.producers, defaultdict(list)
     for node in graph.nodes:
         by_kind[node.kind].append(node)
 
     def matches(node: OnnxNode, path: _OperatorChain, casts: int = 3) -> list[OnnxNode]:
         """The nodes of all matches of a path that starts at this node."""
-        rest, before = path.rest, list[OnnxNode]()
+        rest = path.rest
+        before: list[OnnxNode] = []
         skipped = matches(node, rest) if path.is_optional and rest else []
         if node.kind in path.kinds:
             for name in node.inputs:
@@ -179,13 +179,11 @@ def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> 
 
     fused: set[OnnxNode] = set().union(*groups(_PATTERNS))
     for group in groups(_MASKED):
-        if not strictly or _masks(group, producers) is None or _is_self_attention(group, graph):
+        if not strictly or _masks(group, graph) is None or _is_self_attention(group, graph):
             fused |= group
     attentions = [*groups(_PROJECTIONS)]
     if strictly:
-        attentions = [
-            x for x in attentions if _softmax(x) in fused or _may_fuse(x, graph, producers)
-        ]
+        attentions = [x for x in attentions if _softmax(x) in fused or _may_fuse(x, graph)]
     fused.update(*attentions)
     positions: set[OnnxNode] = set().union(*groups([_SLICED_POSITIONS]))
     return Fused(fused | positions, positions - fused)
@@ -199,8 +197,9 @@ def _softmax(attention: set[OnnxNode]) -> OnnxNode:
     return next(node for node in attention if node.kind == "Softmax")
 
 
-def _masks(attention: set[OnnxNode], producers: dict[str, OnnxNode]) -> list[str] | None:
+def _masks(attention: set[OnnxNode], graph: OnnxGraph) -> list[str] | None:
     """The values that are added to the scaled scores. None if the attention has another form."""
+    producers = graph.producers
     masks, node = [], producers.get(_softmax(attention).input(0))
     while node is not None and node.kind == "Add":
         masks.append(node.input(1))
@@ -214,12 +213,12 @@ def _is_self_attention(attention: set[OnnxNode], graph: OnnxGraph) -> bool:
     return len({product.input(0) for product in products}) <= 1
 
 
-def _may_fuse(attention: set[OnnxNode], graph: OnnxGraph, producers: dict[str, OnnxNode]) -> bool:
+def _may_fuse(attention: set[OnnxNode], graph: OnnxGraph) -> bool:
     """A mask that matches no pattern must be an input. Without a mask, some bias must not be 0."""
-    if (masks := _masks(attention, producers)) is None:
+    if (masks := _masks(attention, graph)) is None:
         return True
     if masks:
-        return any(mask not in producers and mask not in graph.constants for mask in masks)
+        return any(mask not in graph.producers and mask not in graph.constants for mask in masks)
     names = (name for node in attention if node.kind == "Add" for name in node.inputs)
     biases = [graph.constants[name].array for name in names if name in graph.constants]
     return not biases or any(bias is None or bias.any() for bias in biases)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator, Mapping
 
 from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.ir.constants import Constant
@@ -58,9 +58,8 @@ def between_layout_changes(
     that leave it are read only by Transposes, or only by views. A set may hold `preserved`
     nodes only if they are `grouped`, since such a group then moves as a whole.
     """
-    producers = {name: node for node in graph.nodes for name in node.outputs}
-    results, found = set(graph.results), set()
-    for nodes in _connected(graph, producers):
+    producers, results, found = graph.producers, set(graph.results), set()
+    for nodes in _connected(graph):
         inside = {node.outputs[0] for node in nodes}
         exits = {x for name in inside for x in graph.consumers.get(name, ())} - {*nodes}
         exit_kinds = {node.kind for node in exits}
@@ -90,7 +89,7 @@ def between_layout_changes(
     return found
 
 
-def _is_reshaped_gemm(node: OnnxNode, producers: dict[str, OnnxNode]) -> bool:
+def _is_reshaped_gemm(node: OnnxNode, producers: Mapping[str, OnnxNode]) -> bool:
     """Whether a node ends Reshape, Gemm, Reshape.
 
     onnxruntime's offline optimiser for GPT-2 fails unless those three stay together.
@@ -100,16 +99,17 @@ def _is_reshaped_gemm(node: OnnxNode, producers: dict[str, OnnxNode]) -> bool:
     return first is not None and first.kind == node.kind == "Reshape"
 
 
-def _connected(graph: OnnxGraph, producers: dict[str, OnnxNode]) -> Iterator[list[OnnxNode]]:
+def _connected(graph: OnnxGraph) -> Iterator[list[OnnxNode]]:
     """The connected components of the elementwise nodes that read some Transpose or view."""
+    producers, consumers = graph.producers, graph.consumers
     seen: set[OnnxNode] = set()
     changes = (node for node in graph.nodes if node.kind in VIEWS or node.kind == "Transpose")
-    for first in (x for change in changes for x in graph.consumers.get(change.outputs[0], ())):
+    for first in (x for change in changes for x in consumers.get(change.outputs[0], ())):
         if first.kind in ELEMENTWISE and first not in seen:
             seen.add(first)
             for node in (nodes := [first]):
-                before = (producers[name] for name in node.inputs if name and name in producers)
-                for other in (*before, *graph.consumers.get(node.outputs[0], ())):
+                before = [producers[name] for name in node.inputs if name in producers]
+                for other in (*before, *consumers.get(node.outputs[0], ())):
                     if other.kind in ELEMENTWISE and other not in seen:
                         seen.add(other)
                         nodes.append(other)

@@ -41,22 +41,31 @@ class ConstantFolder:
         self._graph, self._budget = editor.old, budget
         self._editor, self._facts = editor, editor.facts
         self._by_contents: dict[Hashable, str] = {}  # The folded constants that are not small.
+        self._inferred: dict[Hashable, list[str]] = {}  # What `fold_inferred` made, by contents.
         self._readers_left: dict[str, int] = {}  # For the large ones, the readers not yet folded.
         self._counted: set[str] = set()  # The old values whose readers those counts include.
 
     def fold_inferred(self, node: OnnxNode) -> bool:
         """Fold a node whose inferred elements are the same numbers at every legal size."""
-        facts, arrays = self._facts, []
+        facts, contents = self._facts, []
         for name in node.outputs:
             elements = facts.elements(name)
             if elements is None or not is_static(elements):
                 return False
-            try:
-                flat = np.array(elements, facts.dtype(name))
-            except OverflowError:
-                return False
-            arrays.append(flat.reshape([n for n in facts.shape(name) or () if isinstance(n, int)]))
-        return bool(arrays) and self._store(node, arrays)
+            shape = tuple([size for size in facts.shape(name) or () if isinstance(size, int)])
+            contents.append((elements, facts.dtype(name), shape))
+        if (earlier := self._inferred.get(key := tuple(contents))) is not None:
+            for name, equal in zip(node.outputs, earlier, strict=True):
+                self._editor.replace(name, self._editor.current(equal))
+            self._free_inputs(node)
+            return True
+        try:
+            arrays = [np.array(flat, dtype).reshape(shape) for flat, dtype, shape in contents]
+        except OverflowError:
+            return False
+        if is_folded := bool(arrays) and self._store(node, arrays):
+            self._inferred[key] = node.outputs
+        return is_folded
 
     def evaluate(self, node: OnnxNode) -> bool:
         """Fold a deterministic node whose inputs are all constants. Returns whether it did."""

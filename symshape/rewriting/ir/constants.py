@@ -106,7 +106,7 @@ class Constant:
             return self._array
         return self.read() if self.nbytes <= MAX_CONSTANT_BYTES else None
 
-    @property
+    @functools.cached_property
     def key(self) -> Hashable:
         """A key that small constants share if they are equal bit for bit. None for the others."""
         if self.nbytes > MAX_SMALL_BYTES:

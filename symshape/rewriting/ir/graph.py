@@ -47,9 +47,16 @@ class OnnxNode:
     outputs: list[str]
     proto: onnx.NodeProto
     signature: Hashable
-    bodies: Mapping[str, OnnxGraph] = field(factory=dict)
-    opaque_reads: Mapping[str, str] = field(factory=dict)
+    bodies: Mapping[str, OnnxGraph] = {}
+    opaque_reads: Mapping[str, str] = {}
     matches_proto: bool = False  # Whether the proto has these inputs and outputs already.
+    reads: list[str] = field(init=False)  # Its inputs, and the outer values that subgraphs read.
+
+    def __attrs_post_init__(self) -> None:
+        self.reads = self.inputs
+        if self.bodies or self.opaque_reads:
+            captured = [name for body in self.bodies.values() for name in body.captured]
+            self.reads = [*self.inputs, *self.opaque_reads.values(), *captured]
 
     @classmethod
     def from_proto(cls, proto: onnx.NodeProto) -> OnnxNode:
@@ -155,14 +162,6 @@ class OnnxNode:
         """The key of the function that it calls, if the model has such a function."""
         return self.kind, self.proto.overload
 
-    @property
-    def reads(self) -> list[str]:
-        """Its inputs, and the outer values that its subgraphs read."""
-        if not self.bodies and not self.opaque_reads:
-            return self.inputs
-        captured = (name for body in self.bodies.values() for name in body.captured)
-        return [*self.inputs, *self.opaque_reads.values(), *captured]
-
     def __str__(self) -> str:
         return f"{self.proto.op_type} {self.proto.name or next(iter(self.outputs), '')!r}"
 
@@ -187,6 +186,7 @@ class OnnxGraph:
     quantization: list[onnx.TensorAnnotation] = field(factory=list)
     _captured: list[str] | None = field(default=None, init=False)
     _consumers: dict[str, list[OnnxNode]] | None = field(default=None, init=False)
+    _producers: dict[str, OnnxNode] | None = field(default=None, init=False)
     _kinds: set[str] | None = field(default=None, init=False)
 
     @property
@@ -204,7 +204,7 @@ class OnnxGraph:
     @property
     def defined(self) -> set[str]:
         """The names of all values that this graph itself defines."""
-        return {*self.given, *self.constants, *(n for node in self.nodes for n in node.outputs)}
+        return {*self.given, *self.constants, *self.producers}
 
     @property
     def captured(self) -> list[str]:
@@ -214,6 +214,13 @@ class OnnxGraph:
             read = dict.fromkeys([*(n for node in self.nodes for n in node.reads), *self.results])
             self._captured = [name for name in read if name not in own]
         return self._captured
+
+    @property
+    def producers(self) -> Mapping[str, OnnxNode]:
+        """The node that computes each value."""
+        if self._producers is None:
+            self._producers = {name: node for node in self.nodes for name in node.outputs if name}
+        return self._producers
 
     @property
     def consumers(self) -> Mapping[str, list[OnnxNode]]:
@@ -259,11 +266,12 @@ class OnnxGraph:
 
     def without_dead(self, must_stay: Callable[[OnnxNode], bool]) -> OnnxGraph:
         """Remove the nodes and constants that no result depends on. Subgraphs are not entered."""
-        live, nodes = set(self.results) - {""}, []
+        live, nodes = set(self.results), []
         for node in reversed(self.nodes):
+            live.discard("")  # An omitted input does not read an omitted output.
             if not live.isdisjoint(node.outputs) or must_stay(node):
                 nodes.append(node)
-                live.update(filter(None, node.reads))
+                live.update(node.reads)
         constants = {name: value for name, value in self.constants.items() if name in live}
         return evolve(self, nodes=nodes[::-1], constants=constants)
 
@@ -277,7 +285,7 @@ class OnnxGraph:
         renamed: dict[str, str] = {}
         copied: dict[str, str] = {}
         if moved:
-            free = {*self.constants, *(name for node in self.nodes for name in node.outputs)}
+            free = {*self.constants, *self.producers}
             free.difference_update(output.name for output in self.outputs)
             for output, result in moved.items():
                 if result in free and result not in renamed:

@@ -21,7 +21,7 @@ from symshape.frontends.onnx.structure import (
     topologically_sorted,
 )
 from symshape.frontends.onnx.weights import Weights
-from symshape.rewriting.ir.constants import Constant
+from symshape.rewriting.ir.constants import MAX_SMALL_BYTES, Constant
 from symshape.rewriting.ir.graph import (
     CONTROL_FLOW,
     GRADIENT,
@@ -84,6 +84,9 @@ class _GraphReader:
         self.names, self._weights = names, weights
         self._has_defaults = ir_version >= FIRST_IR_WITH_DEFAULTS
         self._defined: set[str] = set()
+        # A model repeats a few small constants and a few kinds of node many times.
+        self._literals: dict[bytes, Constant] = {}
+        self._without_subgraphs: set[Hashable] = set()  # These are signatures.
 
     def root(self, proto: GraphOrFunction) -> OnnxGraph:
         graph = self._graph(proto, None, ChainMap())
@@ -182,7 +185,11 @@ class _GraphReader:
         if (attribute := node.attribute[0]).ref_attr_name or not node.output[0]:
             return None
         if attribute.type == AttributeProto.TENSOR:
-            return self._constant(attribute.t)
+            if len(data := attribute.SerializeToString()) > MAX_SMALL_BYTES:
+                return self._constant(attribute.t)
+            if data not in self._literals:
+                self._literals[data] = self._constant(attribute.t)
+            return self._literals[data]
         if dtype := _LITERALS.get(attribute.name):
             return Constant.of(np.array(helper.get_attribute_value(attribute), dtype))
         return None
@@ -200,9 +207,11 @@ class _GraphReader:
             bodies = {a.name: self._graph(a.g, names, visible.new_child()) for a in attributes}
         elif node.kind == GRADIENT:
             reads = {name: names[name] for name in _differentiated(node)}
-        elif node.proto.attribute:
-            for graph in subgraphs_of(node.proto):
-                reads |= {name: names[name] for name in self._free_names(graph)}
+        elif node.signature not in self._without_subgraphs:
+            graphs = [*subgraphs_of(node.proto)]
+            reads = {name: names[name] for graph in graphs for name in self._free_names(graph)}
+            if not graphs:
+                self._without_subgraphs.add(node.signature)
         if inputs == node.inputs and outputs == node.outputs and not bodies and not reads:
             return node
         return OnnxNode(node.kind, inputs, outputs, node.proto, node.signature, bodies, reads)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from symshape.rewriting.ir.graph import OnnxNode
@@ -52,3 +52,12 @@ def rewrite(
         return function
 
     return register
+
+
+def rewrites_for(may_fuse: bool, kind: str, is_grouped: bool) -> Sequence[tuple[Rewrite, bool]]:
+    """The rewrites to try on a node, in order, each with whether it builds sizes."""
+    return [
+        (entry.apply, entry.builds_sizes)
+        for entry in REWRITES.get(kind, ())
+        if (may_fuse or not entry.fuses) and (entry.keeps_groups or not is_grouped)
+    ]
