@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from symshape.algebra import Cond, Dim, ShapeError, Truth, Var, any_of, eq, maximum, minimum, select
+from symshape.algebra import Cond, Dim, ShapeError, Truth, Var, eq, maximum, minimum, select
 from symshape.algebra.expressions.scalars import as_truth, where
 from symshape.engine.ir import Tracking, is_on_dims
 from symshape.engine.ir.context import Context
@@ -19,6 +19,7 @@ from symshape.engine.ir.types import (
     are_ints,
     element_array,
     integers_of,
+    is_empty,
     is_small,
 )
 from symshape.ops.operands import require_shape, with_size
@@ -57,7 +58,7 @@ def _require_something_to_index(op: Context, size: Dim, counts: Sequence[Dim]) -
         return
     if any(isinstance(n, Var) and n.role != "dim" for n in (size, *counts)):
         return  # The test `is_on_dims` below would fail, and this one is cheaper.
-    fits = (size >= 1) | any_of(eq(count, 0) for count in counts)
+    fits = (size >= 1) | is_empty(counts)
     if not is_on_dims(fits):
         return
     if isinstance(size, int | Var):

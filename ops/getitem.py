@@ -16,16 +16,23 @@ from symshape.algebra import (
     ShapeError,
     Truth,
     all_of,
-    any_of,
     as_dim,
     eq,
-    select,
     variables_of,
 )
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.rule_op import SCALAR
-from symshape.engine.ir.types import Dims, TensorType, Value, integers_of, is_small, shape_text
+from symshape.engine.ir.types import (
+    Dims,
+    TensorType,
+    Value,
+    from_front,
+    integers_of,
+    is_empty,
+    is_small,
+    shape_text,
+)
 from symshape.ops.broadcast import broadcast_shapes, require_broadcasts_to
 from symshape.ops.conversions import as_integer, as_tensor, leaves
 from symshape.ops.gather import coordinates_shape, count_true, gather
@@ -146,7 +153,7 @@ def _select(op: Context, shape: Dims, index: object, counts: Sequence[Dim | None
         points = broadcast_shapes(op, *shapes)
     except ShapeError as error:
         raise IndexingError(f"the index arrays do not broadcast: {error}") from None
-    nothing = any_of(eq(size, 0) for size in points)
+    nothing = is_empty(points)
     for axis, array in arrays.values():
         if not _is_mask(array):
             require_within(op, array, shape[axis], unless=array.rank > 0 and nothing)
@@ -244,7 +251,7 @@ def _require_value_fits(op: Context, value: Sequence[Dim], selection: _IndexResu
     all_arrays = all(isinstance(entry, TensorType) for _, entry in entries)
     if extra and all_arrays and (not advanced or (len(entries) == 1 and _is_mask(entries[0][1]))):
         raise ShapeError(mismatch)
-    empty = advanced and any_of(eq(size, 0) for size in value[extra:])
+    empty = advanced and is_empty(value[extra:])
     op.require(empty | all_of(eq(size, 1) for size in value[:extra]), mismatch)
     require_broadcasts_to(op, value[extra:], shape)
 
@@ -298,7 +305,7 @@ def expand_index(op: Context, shape: Dims, index: object) -> list[Value]:
                 expanded.append("...")
         elif entry is not None and not entry.rank and entry.values and not _is_mask(entry):
             at = as_dim(entry.values[0])
-            expanded.append(op.simplify(select(at < 0, at + shape[axis], at)))
+            expanded.append(op.simplify(from_front(at, shape[axis])))
         else:
             expanded.append(entry)
     return expanded

@@ -11,7 +11,7 @@ from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import TensorType
 from symshape.ops.broadcast import require_sizes
-from symshape.ops.operands import divided, require_shape
+from symshape.ops.operands import axes_or_all, divided, require_shape
 from symshape.ops.values.rounding import round_to_int
 from symshape.ops.window import Window, positions
 
@@ -20,7 +20,7 @@ from symshape.ops.window import Window, positions
 
 def _chosen(op: Context, tensor: TensorType, axes: Sequence[Dim] | None, count: int) -> list[int]:
     """The axes to resize, which must be as many as the sizes or scales."""
-    chosen = op.axes(range(tensor.rank) if axes is None else axes, tensor.rank)
+    chosen = axes_or_all(op, tensor, axes)
     op.require(count == len(chosen), f"{count} sizes or scales for {len(chosen)} axes")
     return chosen
 

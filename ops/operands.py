@@ -1,4 +1,4 @@
-"""Checks on the operands that do not decide a result's shape: weights, biases and masks.
+"""Helpers for rules, above all checks on the shapes of weights, biases and masks.
 
 An operand that is absent or has an unknown rank passes every check, so the result stays known.
 """
@@ -48,6 +48,11 @@ def divided(op: Context, size: Dim, parts: Dim, what: str) -> Dim:
     op.require(parts >= 1, f"the number of {what} must be positive")
     op.require(eq(size % parts, 0), lambda: f"{size} does not divide into {parts} {what}")
     return op.simplify(size // parts)
+
+
+def axes_or_all(op: Context, tensor: TensorType, axes: Sequence[Dim] | None) -> list[int]:
+    """These axes of a tensor, counted from the front. None stands for all of them."""
+    return op.axes(range(tensor.rank) if axes is None else axes, tensor.rank)
 
 
 def with_size(tensor: TensorType, axis: int, size: Dim) -> TensorType:

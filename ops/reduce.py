@@ -13,6 +13,7 @@ from symshape.algebra import Cond, Dim, LimitError, all_of, prod, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import DType, TensorType, ValueRange, element_array, integers_of
+from symshape.ops.operands import axes_or_all, with_size
 from symshape.ops.values.arithmetic import Unfollowed, compute, is_followed
 from symshape.ops.values.bounds import chosen_from, positions_in, summed
 from symshape.ops.values.floats import may_be_nan
@@ -35,7 +36,7 @@ def reduce(
     needs_element: bool = False,
 ) -> TensorType:
     """Collapse `axes`, by default all. Integers are followed if `operator` is one of `_FOLDS`."""
-    reduced = op.axes(range(tensor.rank) if axes is None else axes, tensor.rank)
+    reduced = axes_or_all(op, tensor, axes)
     for axis in reduced if needs_element else ():
         op.require(
             tensor.shape[axis] >= 1, f"axis {axis} is empty, but this reduction needs an element"
@@ -73,7 +74,7 @@ def arg_extreme(
 ) -> TensorType:
     """The position of the least or the greatest element along `axes`, which count as one."""
     result = reduce(op, tensor, axes, keepdims, dtype="int64", needs_element=True)
-    reduced = range(tensor.rank) if axes is None else op.axes(axes, tensor.rank)
+    reduced = axes_or_all(op, tensor, axes)
     return positions_in(prod(tensor.shape[axis] for axis in reduced), result)
 
 
@@ -185,7 +186,7 @@ def top_k(op: Context, tensor: TensorType, k: Dim, axis: int = -1) -> list[Tenso
     axis = op.axis(axis, tensor.rank)
     size = tensor.shape[axis]
     op.require((k >= 0) & (k <= size), lambda: f"cannot take {k} of {size} elements")
-    shape = [*tensor.shape[:axis], k, *tensor.shape[axis + 1 :]]
+    shape = with_size(tensor, axis, k).shape
     return [
         TensorType(shape, tensor.dtype, ranges=chosen_from([tensor])),
         positions_in(size, TensorType(shape, "int64")),

@@ -21,7 +21,7 @@ from symshape.algebra import (
 )
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import TensorType, shape_text
+from symshape.engine.ir.types import TensorType, is_empty, shape_text
 from symshape.ops.values.masks import same_elements
 from symshape.ops.values.ranges import moved, reshaped
 
@@ -121,8 +121,8 @@ def _missing_size(
 def _missing_size_beside_zeros(
     op: Context, source: Sequence[Dim], others: Sequence[Dim], mismatch: Callable[[], str]
 ) -> Dim:
-    has_zero = any_of(eq(size, 0) for size in others)
-    op.require(implies(has_zero, any_of(eq(size, 0) for size in source)), mismatch)
+    has_zero = is_empty(others)
+    op.require(implies(has_zero, is_empty(source)), mismatch)
     before = [op.simplify(select(has_zero, maximum(size, 1), size)) for size in source]
     return _missing_size(op, before, [op.simplify(maximum(s, 1)) for s in others], mismatch)
 

@@ -10,7 +10,8 @@ import numpy as np
 from symshape.algebra import Dim, ceildiv, eq, maximum, minimum, ne, select
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.registry import rule
-from symshape.engine.ir.types import Element, TensorType, element_array, is_small
+from symshape.engine.ir.types import Element, TensorType, element_array, from_front, is_small
+from symshape.ops.operands import axes_or_all
 from symshape.ops.values.ranges import sliced
 
 # Exporters write "to the end" as the largest integer of either width.
@@ -34,7 +35,7 @@ def _position(op: Context, index: Dim, size: Dim) -> Dim:
     far = abs(index) if isinstance(index, int) else 0
     if far >= _BEYOND_ANY_SIZE or (far >= _INT32_MAX and op.assume(size < _INT32_MAX, "limit")):
         return size if index > 0 else -1
-    return op.simplify(select(index < 0, index + size, index))
+    return op.simplify(from_front(index, size))
 
 
 def normalise_slice(op: Context, index: slice, size: Dim, clamp_start: bool = False) -> Slice:
@@ -124,7 +125,7 @@ def pad(
     With `copies_edge`, a padded axis must not be empty. With `reflects_once`, each amount must be
     less than the size of its axis. If `fill` is given, the result's elements are followed.
     """
-    chosen = op.axes(range(tensor.rank) if axes is None else axes, tensor.rank)
+    chosen = axes_or_all(op, tensor, axes)
     op.require(len(amounts) == len(chosen), f"{len(amounts)} pairs of pads for {len(chosen)} axes")
     shape = list(tensor.shape)
     for axis, (before, after) in zip(chosen, amounts, strict=True):
@@ -137,11 +138,9 @@ def pad(
             fits = (maximum(before, after) < left) | (maximum(before, after) <= 0)
             op.require(fits, f"axis {axis} is too short to reflect that far")
     result = TensorType(shape, tensor.dtype)
-    return (
-        result
-        if fill is None or axes is not None
-        else _with_elements(result, tensor, amounts, fill)
-    )
+    if fill is None or axes is not None:
+        return result
+    return _with_elements(result, tensor, amounts, fill)
 
 
 def _with_elements(

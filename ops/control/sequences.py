@@ -37,6 +37,7 @@ from symshape.engine.ir.types import (
     TensorType,
     Unknown,
     Value,
+    from_front,
     shape_text,
 )
 from symshape.ops.concat import concat, split, stack
@@ -232,7 +233,7 @@ def _position(op: Context, index: Dim, length: Dim, last: Dim) -> Dim:
     """An index counted from the front."""
     for bound in (index >= -length, index <= last):
         op.require(bound, f"a sequence of {length} has no position {index}")
-    return op.simplify(select(index < 0, index + length, index))
+    return op.simplify(from_front(index, length))
 
 
 def _cut(sequence: SequenceType, position: Dim) -> tuple[list[ItemRun], list[ItemRun]]:

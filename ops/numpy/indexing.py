@@ -7,7 +7,7 @@ import numpy as np
 from symshape.algebra import Dim, ShapeError, any_of, eq, implies, prod, select
 from symshape.algebra.expressions.scalars import as_truth
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType, integers_of
+from symshape.engine.ir.types import TensorType, from_front, integers_of, is_empty
 from symshape.ops import gather as selection
 from symshape.ops.broadcast import (
     broadcast_dims,
@@ -62,7 +62,7 @@ def take(
     before, size, after = a.shape[:index], a.shape[index], a.shape[index + 1 :]
     # NumPy reads the indices once for each position before the axis.
     read = [*before, *indices.shape, *(() if mode == "raise" else after)]
-    unread = any_of(eq(count, 0) for count in read)
+    unread = is_empty(read)
     inside = positions_in(size, indices)  # The other modes move each index into the axis.
     positions = cast(op, indices if mode == "raise" else inside, np.intp)
     require_within(op, positions, size, unless=unread)
@@ -83,7 +83,7 @@ def take_along_axis(
         raise IndexingError(f"indices must be integers, not {indices.dtype}")
     pairs = enumerate(zip(arr.shape, indices.shape, strict=True))
     shape = [own if i == index else broadcast_dims(op, size, own) for i, (size, own) in pairs]
-    require_within(op, indices, arr.shape[index], unless=any_of(eq(size, 0) for size in shape))
+    require_within(op, indices, arr.shape[index], unless=is_empty(shape))
     return TensorType(shape, arr.dtype)
 
 
@@ -104,7 +104,7 @@ def delete(op: Context, arr: Array, obj: object, axis: Integer | None = None) ->
     deleted = getitem(op, TensorType([size], np.intp), obj).size
     if isinstance(obj, TensorType) and obj.dtype != bool and deleted != 1:  # An index may repeat.
         given = integers_of(obj)
-        positions = given and [select(i < 0, i + size, i) for i in given]
+        positions = given and [from_front(i, size) for i in given]
         deleted = _distinct_count(op, TensorType([deleted], np.intp, positions))
     return with_size(arr, index, size - deleted)
 

@@ -32,6 +32,7 @@ from symshape.ops.numpy.decoding import (
     rows_of,
     scalar_axes,
 )
+from symshape.ops.operands import axes_or_all
 from symshape.ops.reduce import reorder
 from symshape.ops.signal import frames
 from symshape.ops.slicing import slice_axes
@@ -48,7 +49,7 @@ _PADS_FROM_EDGE = {
 def size(op: Context, a: Array, axis: Integers | None = None) -> Dim:
     if a.dims is None:
         return op.unknown_dims(1)[0]
-    axes = op.axes(range(a.rank) if axis is None else axis, a.rank)
+    axes = axes_or_all(op, a, axis)
     return prod(a.shape[index] for index in axes)
 
 
@@ -96,7 +97,7 @@ def moveaxis(op: Context, a: Array, source: Integers, destination: Integers) -> 
     return reshaping.move_axes(op, a, source, destination)
 
 
-@adapter(tags=(VIEW,))
+@view
 def rollaxis(op: Context, a: Array, axis: Integer, start: Integer = 0) -> TensorType:
     index, before = op.axis(axis, a.rank), op.constant(start)
     before = before if before == a.rank else op.axis(before, a.rank)

@@ -14,7 +14,6 @@ from symshape.algebra import ShapeError, minimum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import matmul as products
-from symshape.ops import matmul as summation
 from symshape.ops.conversions import promote, weak_scalar
 from symshape.ops.linalg import on_matrices
 from symshape.ops.numpy import layout
@@ -38,6 +37,7 @@ from symshape.ops.numpy.decoding import (
     table_row,
     with_options,
 )
+from symshape.ops.operands import axes_or_all
 from symshape.ops.reduce import reduce
 from symshape.ops.reshape import move_axes
 from symshape.symbols.numpy_dispatch import RECORD, TUPLE, VIEW
@@ -156,7 +156,7 @@ def condition_number(op: Context, x: Array, p: object = None) -> TensorType:
 def norm(
     op: Context, x: Array, ord: object = None, axis: Integers | None = None, keepdims: bool = False
 ) -> TensorType:
-    axes = op.axes(range(x.rank) if axis is None else axis, x.rank)
+    axes = axes_or_all(op, x, axis)
     flattened = axis is None and ord is None
     rank = 1 if flattened else len(axes)
     dtype = probe_dtype(
@@ -296,7 +296,7 @@ def einsum(
         equation = "->".join([terms, *map(_subscripts, operands[paired:])])
         arrays = operands[:paired:2]
     tensors = promoted(op, as_arrays(op, arrays), dtype, casting)
-    result = summation.einsum(op, equation, tensors)
+    result = products.einsum(op, equation, tensors)
     inputs, arrow, output = equation.partition("->")
     named = sum(map(str.isalpha, inputs))
     if arrow and "..." not in output and named < sum(tensor.rank for tensor in tensors):

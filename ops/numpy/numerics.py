@@ -26,7 +26,7 @@ from symshape.ops.numpy.decoding import (
     table_row,
 )
 from symshape.ops.numpy.layout import roll
-from symshape.ops.operands import require_shape, with_size
+from symshape.ops.operands import axes_or_all, require_shape, with_size
 from symshape.ops.reduce import along_axis, reduce
 from symshape.ops.signal import TRANSFORMS, fourier, fourier_axes
 
@@ -91,7 +91,7 @@ def gradient(
     op: Context, f: Array, *spacings: object, axis: Integers | None = None, edge_order: int = 1
 ) -> list[TensorType]:
     """There is one result for each axis."""
-    axes = op.axes(range(f.rank) if axis is None else axis, f.rank)
+    axes = axes_or_all(op, f, axis)
     steps = [as_tensor(op, spacing) for spacing in spacings]
     if len(steps) == len(axes):
         for index, step in zip(axes, steps, strict=True):

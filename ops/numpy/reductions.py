@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Int, ShapeError, any_of, eq, implies, parts_of, select
+from symshape.algebra import Int, ShapeError, eq, implies, parts_of, select
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.rule_op import CANDIDATES
-from symshape.engine.ir.types import DType, TensorType
+from symshape.engine.ir.types import DType, TensorType, is_empty
 from symshape.ops.broadcast import broadcast_to
 from symshape.ops.concat import differences
 from symshape.ops.conversions import as_tensor
@@ -32,7 +32,7 @@ from symshape.ops.numpy.decoding import (
     scalar_axes,
 )
 from symshape.ops.numpy.ufuncs import OPERATORS, isclose
-from symshape.ops.operands import require_broadcastable, with_size
+from symshape.ops.operands import axes_or_all, require_broadcastable, with_size
 from symshape.ops.reduce import along_axis, arg_extreme, cumsum, reduce
 from symshape.ops.values.ranges import value_range
 
@@ -329,12 +329,12 @@ def average(
 def _weighted_mean(
     op: Context, a: TensorType, axis: Integers | None, weights: TensorType, keepdims: bool
 ) -> TensorType:
-    axes = op.axes(range(a.rank) if axis is None else axis, a.rank)
+    axes = axes_or_all(op, a, axis)
     weighted = a.shape if weights.rank == a.rank else [a.shape[i] for i in axes]
     op.same_shape([weights.shape, weighted])
     dtype = probe_dtype(lambda x, w: np.average(x, weights=w), a, weights)
     result = reduce(op, a, axis, keepdims, dtype=dtype)
-    no_sums = weights.rank == a.rank and any_of(eq(size, 0) for size in result.shape)
+    no_sums = weights.rank == a.rank and is_empty(result.shape)
     op.require(
         no_sums | (weights.size >= 1), "the weights cannot be empty, since they would sum to zero"
     )

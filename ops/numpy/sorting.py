@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from symshape.algebra import Dim, any_of, eq, minimum
+from symshape.algebra import Dim, minimum
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType
+from symshape.engine.ir.types import TensorType, is_empty
 from symshape.ops import gather as selection
 from symshape.ops import reduce as rules
 from symshape.ops.conversions import promote
@@ -97,7 +97,7 @@ def partition(
 ) -> TensorType:
     result = sort(op, a, axis)
     size = result.shape[0 if axis is None else op.axis(axis, a.rank)]
-    empty = any_of(eq(count, 0) for count in a.shape)
+    empty = is_empty(a.shape)
     for k in kth:
         op.require(empty | ((k >= -size) & (k < size)), f"kth is {k}, but the size is {size}")
     return result

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Int, all_of, any_of, eq, maximum, minimum
+from symshape.algebra import Int, all_of, maximum, minimum
 from symshape.algebra.expressions.scalars import as_truth
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import DType, TensorType
+from symshape.engine.ir.types import DType, TensorType, is_empty
 from symshape.ops.broadcast import broadcast_shapes, broadcast_to
 from symshape.ops.conversions import as_tensor, promote
 from symshape.ops.elementwise import cast, elementwise
@@ -96,7 +96,7 @@ def _call(
     if ufunc in _COMPARISONS and not (operator or options or where):
         return [Derived(results[0], OPERATORS[ufunc.__name__], operands)]
     if ufunc is np.power and is_integral(dtypes[0]) and (exponents := value_range(tensors[1])):
-        empty = any_of(eq(size, 0) for size in results[0].shape)
+        empty = is_empty(results[0].shape)
         op.require(empty | (exponents.low >= 0), "an integer cannot be raised to a negative power")
     return results
 

@@ -31,6 +31,7 @@ from symshape.ops.control.sequences import (
 from symshape.ops.creation import scalar
 from symshape.ops.onnx.caution import Caution
 from symshape.ops.onnx.decoding import Input, adapter, dtype_of, single_int
+from symshape.ops.reshape import move_axes
 
 
 @adapter("If")
@@ -103,12 +104,12 @@ def scan_(
 ) -> list[Value]:
     state, scanned = _split_inputs(inputs, num_scan_inputs)
     for index, axis in enumerate(scan_input_axes):
-        scanned[index] = _move_axis(op, scanned[index], axis, 0)
+        scanned[index] = move_axes(op, scanned[index].like(), [axis], [0])
     results = scan(op, body, state, scanned)
     results += [TensorType(None, None)] * (len(body.body.outputs) - len(results))
     for index, axis in enumerate(scan_output_axes, len(state)):
         if (stacked := as_tensor_type(results[index])).dims is not None:
-            results[index] = _move_axis(op, stacked, 0, axis)
+            results[index] = move_axes(op, stacked.like(), [0], [axis])
     return results
 
 
@@ -130,13 +131,6 @@ def _split_inputs(
     if not 0 < scanned <= len(inputs):
         raise MalformedError(f"num_scan_inputs is {scanned}, but there are {len(inputs)} inputs")
     return list(inputs[:-scanned]), list(inputs[-scanned:])
-
-
-def _move_axis(op: Context, tensor: TensorType, source: int, target: int) -> TensorType:
-    shape = list(tensor.shape)
-    size = shape.pop(op.axis(source, tensor.rank))
-    shape.insert(op.axis(target, tensor.rank), size)
-    return TensorType(shape, tensor.dtype)
 
 
 # Sequences and optionals

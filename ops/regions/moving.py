@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
-from symshape.algebra import Dim, eq, exact_quotient, select
+from symshape.algebra import Dim, eq, exact_quotient
 from symshape.engine.ir import TensorType, Unknown, as_dim
-from symshape.engine.ir.types import integers_of
+from symshape.engine.ir.types import from_front, integers_of
 from symshape.ops.concat import stacked_parts
 from symshape.ops.getitem import expand_index
 from symshape.ops.regions.computing import broadcasting
@@ -216,7 +216,7 @@ def differences(op: RegionContext, x: TensorType, order: Dim, axis: Dim) -> Acce
 def take(op: RegionContext, x: TensorType, position: Dim, axis: Dim) -> Access:
     """One position of an axis, which is dropped."""
     index = op.axis(axis, x.rank)
-    at = op.simplify(select(position < 0, position + x.shape[index], position))
+    at = op.simplify(from_front(position, x.shape[index]))
     return Access([Read(x, [*range(index), Span(None, at, at), *range(index, x.rank - 1)])])
 
 

@@ -93,9 +93,8 @@ def _computed(op: Context, operator: str, operands: Sequence[Element], dtype: DT
     floats = any(map(is_real, operands))
     if operator in COMPARISONS:
         symbolic = any(isinstance(operand, Real) for operand in operands)
-        return (partial(compare_reals, op, operator) if symbolic else OPERATORS[operator])(
-            *operands
-        )
+        compare = partial(compare_reals, op, operator) if symbolic else OPERATORS[operator]
+        return compare(*operands)
     if operator in _LOGICAL and dtype.kind != "b":
         raise Unfollowed
     if operator in _LOGICAL or operator == "select":

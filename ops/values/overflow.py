@@ -39,7 +39,7 @@ _INT64_MAX = 2**63 - 1  # A variable is a size or an element, and so never excee
 # If sizes this small overflow, the formula wraps around instead of assuming a limit.
 _EVERYDAY_SIZE = 2**10
 # If only larger sizes overflow, updates check the limit, but it is not listed.
-_ABSURD_SIZE = 2**40
+_HUGE_SIZE = 2**40
 _MAX_ORDINARY_POWER = 4  # A formula with a higher power of one size is not shape arithmetic.
 _MAX_MONOMIALS = 8  # With more, it is cheaper to check the whole formula.
 
@@ -63,9 +63,9 @@ def _magnitude_bound(value: Dim, known: dict[Dim, _MagnitudeBound]) -> _Magnitud
     if not isinstance(value, Int):
         found = _MagnitudeBound(abs(value), frozenset({1}), 0)
     elif isinstance(value, Sum):
-        terms = [_growth_of_product(atoms, known) for atoms, _ in value.terms]
+        terms = [_bound_of_product(atoms, known) for atoms, _ in value.terms]
         weights = [abs(c) * term.weight for (_, c), term in zip(value.terms, terms, strict=True)]
-        found = _any_of(terms, sum(weights))
+        found = _merged_bound(terms, sum(weights))
     elif value.op == "floordiv":
         (weight, monomials, power), divisor = _magnitude_bound(value.dims[0], known), value.dims[1]
         shrunk = -(-weight // abs(divisor)) if isinstance(divisor, int) else 0
@@ -73,16 +73,14 @@ def _magnitude_bound(value: Dim, known: dict[Dim, _MagnitudeBound]) -> _Magnitud
     elif value.op in ("min", "max", "broadcast", "select"):
         operands = value.choice[1:] if value.op == "select" else value.dims
         choices = [_magnitude_bound(operand, known) for operand in operands]
-        found = _any_of(choices, max(choice.weight for choice in choices))
+        found = _merged_bound(choices, max(choice.weight for choice in choices))
     else:
         found = _MagnitudeBound(1, frozenset({value}), 1)
     known[value] = found
     return found
 
 
-def _growth_of_product(
-    atoms: tuple[Int, ...], known: dict[Dim, _MagnitudeBound]
-) -> _MagnitudeBound:
+def _bound_of_product(atoms: tuple[Int, ...], known: dict[Dim, _MagnitudeBound]) -> _MagnitudeBound:
     if len(atoms) < 2:
         return _magnitude_bound(atoms[0] if atoms else 1, known)
     weights, choices, powers = zip(*[_magnitude_bound(atom, known) for atom in atoms], strict=True)
@@ -95,14 +93,14 @@ def _growth_of_product(
     return _MagnitudeBound(product_of(weights), frozenset(map(prod, product(*choices))), power)
 
 
-def _any_of(parts: list[_MagnitudeBound], weight: int) -> _MagnitudeBound:
+def _merged_bound(parts: list[_MagnitudeBound], weight: int) -> _MagnitudeBound:
     _, choices, powers = zip(*parts, strict=True)
     monomials = None if None in choices else frozenset.union(*choices)
     is_few = monomials is not None and len(monomials) <= _MAX_MONOMIALS
     return _MagnitudeBound(weight, monomials if is_few else None, max(powers))
 
 
-def _growth_in(op: Context, value: Int) -> _MagnitudeBound:
+def _cached_magnitude_bound(op: Context, value: Int) -> _MagnitudeBound:
     return _magnitude_bound(value, op.cached(_MagnitudeBound, dict))
 
 
@@ -114,17 +112,17 @@ def check_at_update(op: Context, value: Int | Real, bound: int) -> None:
     Tracking(op).note_magnitude(value, bound)
 
 
-def _has_small_numbers(growth: _MagnitudeBound, bound: int) -> bool:
+def _has_small_numbers(magnitude: _MagnitudeBound, bound: int) -> bool:
     """Whether the constants use at most half the bits of `bound`, and the powers are low."""
-    return growth.weight**2 <= bound and growth.power <= _MAX_ORDINARY_POWER
+    return magnitude.weight**2 <= bound and magnitude.power <= _MAX_ORDINARY_POWER
 
 
 def _is_ordinary(op: Context, value: Int, bound: int) -> bool:
     """Whether a formula looks like shape arithmetic. If so, updates check it against `bound`."""
-    weight, monomials, _ = growth = _growth_in(op, value)
-    if not _has_small_numbers(growth, bound):
+    weight, monomials, _ = magnitude = _cached_magnitude_bound(op, value)
+    if not _has_small_numbers(magnitude, bound):
         return False
-    if monomials is None or bound < _ABSURD_SIZE:
+    if monomials is None or bound < _HUGE_SIZE:
         check_at_update(op, value, bound)
         return True
     # Checking each monomial is cheaper than checking each formula, since a model has many formulas
@@ -161,7 +159,7 @@ def stays_within(op: Context, value: Dim, low: int, high: int) -> bool:
         return True
     if not _fits_up_to(op, value, low, high, _EVERYDAY_SIZE):
         return False
-    if _fits_up_to(op, value, low, high, _ABSURD_SIZE) or not assume_within(op, value, low, high):
+    if _fits_up_to(op, value, low, high, _HUGE_SIZE) or not assume_within(op, value, low, high):
         check_at_update(op, value, bound)
     return True
 
@@ -192,7 +190,7 @@ def fits(op: Context, value: Dim, dtype: DType) -> bool:
             assume_within(op, value, low, high)
         return is_within
     # Real sizes do reach the end of int32, so this limit is listed.
-    is_plain = _has_small_numbers(_growth_in(op, value), high)
+    is_plain = _has_small_numbers(_cached_magnitude_bound(op, value), high)
     is_likely = is_plain or _fits_up_to(op, value, low, high, _EVERYDAY_SIZE)
     if is_likely and assume_within(op, value, low, high):
         return True

@@ -29,9 +29,8 @@ from symshape.engine.ir.types import Element, TensorType, ValueRange, are_ints, 
 ValueRanges: TypeAlias = tuple[ValueRange, ...] | None
 
 _MAX_COLUMNS = 8  # Coordinates have one column for each axis, and ranks are rarely higher.
-_MAX_CANDIDATES = (
-    4  # The most formulas in a `min` or `max` for one end. More would slow the prover.
-)
+# The most formulas in a `min` or `max` for one end. More would slow the prover.
+_MAX_CANDIDATES = 4
 
 
 def _long_axes(shape: Sequence[Dim]) -> list[int]:

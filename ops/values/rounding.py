@@ -40,7 +40,7 @@ from symshape.ops.values.overflow import assume_within, stays_within
 # Up to these, each type holds every integer.
 FLOAT32_INTEGERS, FLOAT64_INTEGERS = 2**24, 2**53
 
-_MAX_DIGITS = 64  # A fraction with a larger numerator would be exact for too few sizes.
+_MAX_NUMERATOR = 64  # A fraction with a larger numerator would be exact for too few sizes.
 # The largest denominator of the fraction that a float factor approximates. Audio sampling rates are
 # below it.
 _MAX_DENOMINATOR = 2**16
@@ -84,7 +84,7 @@ class _Fractions:
             if not abs(value) <= FLOAT64_INTEGERS:
                 raise _Inexact
             top, bottom = value.as_integer_ratio()
-            if bottom > 1 and abs(top) > _MAX_DIGITS:
+            if bottom > 1 and abs(top) > _MAX_NUMERATOR:
                 raise _Inexact
             return top, bottom
         if value.op == "float32":
@@ -101,11 +101,11 @@ class _Fractions:
                 a, p = self.read(left)
                 top, bottom = right.as_integer_ratio()
                 return a * bottom, p * top
-            case "fmul" | "fdiv" | "ratio", _ if trip := self.round_trip(value):
+            case "fmul" | "fdiv" | "ratio", _ if near := self.near_integer(value):
                 # A smaller relative error is below half a unit in the last place, and so is rounded
                 # away.
-                if abs(trip[1]) < Fraction(1, 2 * limit + 1):
-                    return trip[0], 1
+                if abs(near[1]) < Fraction(1, 2 * limit + 1):
+                    return near[0], 1
             case "fmul", (left, right):
                 (a, p), (b, q) = self.read(left), self.read(right)
                 return a * b, p * q
@@ -122,7 +122,7 @@ class _Fractions:
         denominator = lcm(p, q)
         return a * (denominator // p), b * (denominator // q), denominator
 
-    def round_trip(self, value: Real) -> tuple[Dim, Fraction] | None:
+    def near_integer(self, value: Real) -> tuple[Dim, Fraction] | None:
         """The integer that an inexact product approximates, and the factor's relative error.
 
         For `600*n` times the float nearest to 1/300, the integer is `2*n`.
@@ -249,10 +249,10 @@ def _as_quotient(fractions: _Fractions, rounding: str, value: Real) -> tuple[Dim
 def _as_near_integer(fractions: _Fractions, rounding: str, value: Real) -> tuple[Dim, Dim]:
     """The integer to which a slightly inexact product rounds, if its error has the right sign."""
     inner, limit = _unrounded(value)
-    trip = fractions.round_trip(inner) if inner.op in ("fmul", "fdiv") else None
-    if trip is None or abs(trip[1]) > Fraction(1, limit):
+    near = fractions.near_integer(inner) if inner.op in ("fmul", "fdiv") else None
+    if near is None or abs(near[1]) > Fraction(1, limit):
         raise _Inexact
-    integer, error = trip
+    integer, error = near
     harmless = ("round", "floor", "trunc") if error > 0 else ("round", "ceil")
     if rounding not in harmless or not fractions.op.holds(integer >= 0):
         raise _Inexact

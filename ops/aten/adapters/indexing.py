@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from symshape.algebra import Cond, Dim, ShapeError, all_of, maximum, select
+from symshape.algebra import Cond, Dim, ShapeError, all_of, maximum
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.types import TensorType, Unknown
+from symshape.engine.ir.types import TensorType, Unknown, from_front
 from symshape.ops import gather as rules
-from symshape.ops import gather as selection
 from symshape.ops.aten.decoding import BOOL, FLOAT32, FLOAT64, INT64, adapter, as_vector
 from symshape.ops.broadcast import broadcast_shapes, repeat, require_broadcasts_to, require_sizes
 from symshape.ops.creation import scalar
@@ -54,7 +53,7 @@ def narrow(
     size = x.shape[axis]
     if isinstance(start, TensorType):
         start = indices_of(op, start)[0]
-    first = op.simplify(select(start < 0, start + size, start))
+    first = op.simplify(from_front(start, size))
     for condition in (first >= 0, length >= 0, first + length <= size):
         op.require(condition, f"{length} elements from {start} on do not fit size {size}")
     return take_range(x, axis, first, 1, length)
@@ -297,7 +296,7 @@ def multinomial(op: Context, x: TensorType, count: Dim, replacement: bool) -> Te
 
 @adapter("nonzero argwhere")
 def nonzero(op: Context, x: TensorType) -> TensorType:
-    return coordinates_in(x.shape, TensorType([selection.count_true(op, x), x.rank], INT64))
+    return coordinates_in(x.shape, TensorType([rules.count_true(op, x), x.rank], INT64))
 
 
 adapter("nonzero_static")(lambda op, x, *, size: TensorType([size, x.rank], INT64))
@@ -305,7 +304,7 @@ adapter("nonzero_static")(lambda op, x, *, size: TensorType([size, x.rank], INT6
 
 @adapter("nonzero_numpy where.default")
 def nonzero_by_axis(op: Context, x: TensorType) -> list[TensorType]:
-    found = TensorType([selection.count_true(op, x)], INT64)
+    found = TensorType([rules.count_true(op, x)], INT64)
     return [positions_in(size, found) for size in as_vector(x).shape]
 
 
@@ -314,7 +313,7 @@ def masked_select(op: Context, x: TensorType, mask: TensorType) -> TensorType:
     shape = broadcast_shapes(op, x.shape, mask.shape)
     spread = mask if shape == mask.shape else TensorType(shape, BOOL)
     return TensorType(
-        [selection.count_true(op, spread, "selected")], x.dtype, ranges=chosen_from([x], mask)
+        [rules.count_true(op, spread, "selected")], x.dtype, ranges=chosen_from([x], mask)
     )
 
 
@@ -328,7 +327,7 @@ def unique(
     return_counts: bool = False,
 ) -> list[TensorType]:
     """A result that was not requested is unknown, since it differs between devices."""
-    distinct = selection.unique(op, TensorType(x.dims, x.dtype, ranges=outer_bounds(x)), dim)
+    distinct = rules.unique(op, TensorType(x.dims, x.dtype, ranges=outer_bounds(x)), dim)
     inverse = x.shape if dim is None else [x.shape[dim]]
     counts = [distinct.shape[dim or 0]]
     places = positions_in(counts[0], TensorType(inverse if return_inverse else None, INT64))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from symshape.algebra import Truth, all_of, any_of, eq, negate, prod, total
 from symshape.engine.ir import Dims, Node, TensorType, Unknown
 from symshape.engine.ir.registry import expand_names
+from symshape.engine.ir.types import is_empty
 from symshape.ops.aten.calls import AtenOp
 from symshape.ops.aten.strides.analysis import SizeCase, StrideAnalysis
 from symshape.ops.aten.strides.calls import Sharing
@@ -16,7 +17,6 @@ from symshape.ops.aten.strides.layout import (
     Layout,
     can_view,
     is_dense,
-    is_empty,
     merged_axes,
 )
 from symshape.ops.aten.strides.rules import (

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from symshape.algebra import Dim, all_of, eq, ne
 from symshape.engine.ir import DType, TensorType, Unknown
+from symshape.engine.ir.types import is_empty
 from symshape.ops.aten.decoding import BOOL, Ints, listed, result_type
 from symshape.ops.aten.strides.calls import Call, stride_rule
 from symshape.ops.aten.strides.layout import (
@@ -21,7 +22,6 @@ from symshape.ops.aten.strides.layout import (
     inside_out,
     is_contiguous,
     is_dense,
-    is_empty,
     iterated,
     made_contiguous,
     preserved,

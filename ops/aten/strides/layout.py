@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 
 from symshape.algebra import Dim, Truth, all_of, any_of, eq, ne, prod
 from symshape.engine.ir import Dims, DType, Unknown
+from symshape.engine.ir.types import is_empty
 
 CONTIGUOUS = "torch.contiguous_format"
 CHANNELS_LAST = {4: "torch.channels_last", 5: "torch.channels_last_3d"}  # by rank
@@ -54,10 +55,6 @@ class Layout(NamedTuple):
     def taking(self, axes: Sequence[int]) -> Layout:
         """A view with these axes, in this order."""
         return self.strided([self.shape[i] for i in axes], [self.strides[i] for i in axes])
-
-
-def is_empty(shape: Dims) -> Truth:
-    return any_of(eq(size, 0) for size in shape)
 
 
 def inside_out(rank: int, memory_format: str = CONTIGUOUS) -> list[int]:

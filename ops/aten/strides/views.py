@@ -8,6 +8,7 @@ from itertools import accumulate
 
 from symshape.algebra import Dim, clamp, eq, select
 from symshape.engine.ir import Unknown
+from symshape.engine.ir.types import from_front
 from symshape.ops.aten.decoding import Ints, listed
 from symshape.ops.aten.strides.calls import Call, Sharing, stride_rule
 from symshape.ops.aten.strides.layout import (
@@ -128,15 +129,11 @@ def movedim(
 # Parts
 
 
-def _from_the_front(index: Dim, size: Dim) -> Dim:
-    return select(index < 0, index + size, index)
-
-
 @view("slice")
 def slice_(call: Call, x: Layout, dim: int, start: Dim | None, end: object, step: Dim) -> Layout:
     size, strides = x.shape[dim], list(x.strides)
     strides[dim] *= step
-    first = 0 if start is None or start == 0 else clamp(_from_the_front(start, size), 0, size)
+    first = 0 if start is None or start == 0 else clamp(from_front(start, size), 0, size)
     return x.strided(call.shape, strides, first * x.strides[dim])
 
 
@@ -144,12 +141,12 @@ def slice_(call: Call, x: Layout, dim: int, start: Dim | None, end: object, step
 def narrow(call: Call, x: Layout, dim: int, start: Dim | Layout) -> Layout:
     if isinstance(start, Layout):
         raise Unknown
-    return x.strided(call.shape, x.strides, _from_the_front(start, x.shape[dim]) * x.strides[dim])
+    return x.strided(call.shape, x.strides, from_front(start, x.shape[dim]) * x.strides[dim])
 
 
 @view("select")
 def select_(call: Call, x: Layout, dim: int, index: Dim) -> Layout:
-    shift = _from_the_front(index, x.shape[dim]) * x.strides[dim]
+    shift = from_front(index, x.shape[dim]) * x.strides[dim]
     return x.strided(call.shape, _without(x, _axis(x, dim)).strides, shift)
 
 

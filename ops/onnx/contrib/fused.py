@@ -184,13 +184,15 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> TensorType:
-    a, b = (
-        TensorType([*t.shape[1:-1], t.shape[0], t.shape[-1]], t.dtype)
-        if moved and t.rank > 2
-        else t
-        for t, moved in ((a, transBatchA), (b, transBatchB))
-    )
+    a, b = _batch_transposed(a, transBatchA), _batch_transposed(b, transBatchB)
     return matmul(op, transposed(a, transA), transposed(b, transB))
+
+
+def _batch_transposed(x: TensorType, wanted: int) -> TensorType:
+    """Move the first axis to just before the last, if `wanted` is not 0."""
+    if not wanted or x.rank <= 2:
+        return x
+    return TensorType([*x.shape[1:-1], x.shape[0], x.shape[-1]], x.dtype)
 
 
 microsoft("FusedGemm")(gemm_)

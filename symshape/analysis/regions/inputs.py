@@ -28,7 +28,7 @@ from symshape.analysis.regions.boxes import Box, Boxes, Extent, Interval, candid
 from symshape.analysis.regions.dataflow import Dataflow
 from symshape.api.builder import collector_paused
 from symshape.engine.ir import Dims, TensorType, is_on_inputs
-from symshape.engine.ir.types import shape_text
+from symshape.engine.ir.types import from_front, shape_text
 from symshape.ops.getitem import IndexingError
 from symshape.ops.regions.reads import RegionContext
 from symshape.ops.slicing import normalise_slice
@@ -157,7 +157,7 @@ def box_of(facts: Facts, shape: Dims, items: Iterable[Dim | slice | EllipsisType
 
 def _ends(op: RegionContext, item: Dim | slice, size: Dim) -> tuple[Dim, Dim]:
     def position(at: Dim) -> Dim:
-        return op.simplify(select(at < 0, at + size, at))
+        return op.simplify(from_front(at, size))
 
     if not isinstance(item, slice):
         if op.prove((item >= -size) & (item < size)) is False:

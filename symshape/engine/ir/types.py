@@ -23,7 +23,10 @@ from symshape.algebra import (
     Truth,
     Var,
     Variable,
+    any_of,
+    eq,
     prod,
+    select,
     text,
     variables_of,
 )
@@ -363,6 +366,16 @@ def is_small(shape: Sequence[Dim]) -> TypeGuard[Sequence[int]]:
 
 def dtype_text(dtype: DType | None) -> str:
     return "?" if dtype is None else str(dtype)
+
+
+def is_empty(shape: Iterable[Dim]) -> Truth:
+    """The condition that a tensor of this shape has no element."""
+    return any_of(eq(size, 0) for size in shape)
+
+
+def from_front(index: Dim, size: Dim) -> Dim:
+    """An index counted from the front of its axis. A negative one counts from the end."""
+    return select(index < 0, index + size, index)
 
 
 def shape_text(dims: Iterable[Dim | None] | None) -> str:

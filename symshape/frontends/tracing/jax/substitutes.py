@@ -13,7 +13,8 @@ import jax
 import numpy as np
 from jax import lax
 
-from symshape.algebra import Dim, Int, as_dim, clamp, eq, minimum, select
+from symshape.algebra import Dim, Int, as_dim, clamp, eq, minimum
+from symshape.engine.ir.types import from_front
 from symshape.frontends.tracing.jax import internals
 from symshape.frontends.tracing.jax.numbers import (
     NUMBER_TYPES,
@@ -213,7 +214,7 @@ def _range_of(questions: Questions, item: object, size: Dim) -> _AxisSlice:
         questions.require(size >= 1, "an empty axis cannot be indexed")
         # JAX moves an index that is out of range to the nearest end.
         index = _dim(item)
-        position = clamp(select(index < 0, index + size, index), 0, size - 1)
+        position = clamp(from_front(index, size), 0, size - 1)
         return _AxisSlice(position, position + 1, 1, 1)
     ends = (None if end is None else _dim(end) for end in (item.start, item.stop, item.step))
     start, _, step, length = _dims(questions.apply("slice_bounds", slice(*ends), size))

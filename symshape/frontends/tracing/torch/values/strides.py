@@ -8,12 +8,13 @@ from functools import partial
 from symshape.algebra import Dim, Truth, any_of, maximum, prod
 from symshape.analysis.access import workspace_of
 from symshape.engine.ir import Dims, Unknown, as_tensor_type
+from symshape.engine.ir.types import is_empty
 from symshape.frontends.tracing.bytecode import compares_identities, running_frames
 from symshape.frontends.tracing.sites import is_users, package_of
 from symshape.frontends.tracing.torch.values.numbers import Boxed, Numbers
 from symshape.ops.aten.strides.analysis import SizeCase, StrideAnalysis
 from symshape.ops.aten.strides.checks import needs_of
-from symshape.ops.aten.strides.layout import CONTIGUOUS, Layout, allocated, is_contiguous, is_empty
+from symshape.ops.aten.strides.layout import CONTIGUOUS, Layout, allocated, is_contiguous
 
 _ASSUMED = (
     "this tensor's strides are not known, so it was assumed to be contiguous; "
