@@ -113,9 +113,8 @@ def _conv_transpose(
     extras = read_list(attrs, "output_padding", int) or [0] * len(axes)
     result = conv_transpose(op, x, w, axes, read_int(attrs, "group", 1), extras, sizes)
     require_shape(op, b, result.shape[1:2], "the bias")
-    for size, window, extra, wanted in zip(
-        x.shape[2:], axes, extras, result.shape[2:], strict=False
-    ):
+    spatial = zip(x.shape[2:], axes, extras, result.shape[2:], strict=False)
+    for size, window, extra, wanted in spatial:
         if sizes or extra:
             op.require(size >= 1, "output_shape and output_padding cannot be used on an empty axis")
         if sizes:  # Pads only shrink the output, and output_padding adds less than one stride.

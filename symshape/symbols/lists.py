@@ -260,11 +260,9 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
             return "<ListSymbol of a scope that has ended>"
         if self._is_taken_back():
             return "<ListSymbol, taken back>"
-        return (
-            super().__repr__()
-            if self.can_update
-            else f"ListSymbol({[item._printed() for item in self._items or ()]})"
-        )
+        if self.can_update:
+            return super().__repr__()
+        return f"ListSymbol({[item._printed() for item in self._items or ()]})"
 
     def to_sympy(self) -> Any:
         """The items as a SymPy `Tuple`."""

@@ -71,7 +71,7 @@ class Fit:
         return "\n  ".join([answer, *self.doubts])
 
 
-class Sweep:
+class DimSweep:
     """Varies one dim. Every other open dim takes its least legal size, above 0 if legal."""
 
     def __init__(self, sizing: Sizing, variable: Var, fixed: Assignment, weight_bytes: int) -> None:
@@ -216,7 +216,7 @@ class Sweep:
         return f"{self.variable.name} = {point[self.variable]}, needs {self.need(point):,} bytes"
 
 
-class SessionSweep(Sweep):
+class SessionSweep(DimSweep):
     """A sweep over the memory of a runtime's session, which is simulated and has no formula."""
 
     def __init__(
@@ -276,7 +276,7 @@ class SessionSweep(Sweep):
 
 
 def plot_sweep(
-    sweep: Sweep, mode: str, weight_bytes: int, unknown: int, end: int | None, budget: int | None
+    sweep: DimSweep, mode: str, weight_bytes: int, unknown: int, end: int | None, budget: int | None
 ) -> Figure:
     try:
         from matplotlib.figure import Figure

@@ -12,7 +12,7 @@ from attrs import frozen
 
 from symshape.algebra import Dim, ShapeError, Var, Variable, maximum, variables_of
 from symshape.analysis.access import annotations_of, solve, symbol_of, workspace_of
-from symshape.analysis.memory.fitting import Fit, SessionSweep, Sweep, plot_sweep
+from symshape.analysis.memory.fitting import DimSweep, Fit, SessionSweep, plot_sweep
 from symshape.analysis.memory.layouts import MAX_LAYOUTS, ByBuffer, Layout, Planner
 from symshape.analysis.memory.lifetimes import Interface, Lifetimes
 from symshape.analysis.memory.modes import MODES, Mode, default_mode
@@ -291,7 +291,7 @@ class MemoryPlan:
         limit = None if budget is None else sweep.budget_of(budget)
         return plot_sweep(sweep, self.mode, self._resident_bytes, len(self.unknown), up_to, limit)
 
-    def _sweep(self, dim: IntSymbol | str, others: Mapping[str, object]) -> Sweep:
+    def _sweep(self, dim: IntSymbol | str, others: Mapping[str, object]) -> DimSweep:
         root = self._dispatcher.root
         (variable,) = parameters_named(root, [str(dim)])
         if not isinstance(variable, Var) or variable.boolean:
@@ -310,7 +310,7 @@ class MemoryPlan:
         if self.mode == "onnxruntime":
             usage = self._session(sizing).usage
             return SessionSweep(sizing, variable, fixed, self._resident_bytes, usage)
-        return Sweep(sizing, variable, fixed, self._resident_bytes)
+        return DimSweep(sizing, variable, fixed, self._resident_bytes)
 
     def to_python(self) -> str:
         """As `Program.to_python`, with a function `layout_at` for this plan."""

@@ -30,7 +30,13 @@ from symshape.algebra import (
 from symshape.algebra.solver import Point
 from symshape.analysis.access import workspace_of
 from symshape.analysis.lookups import Lookups, find_lookups
-from symshape.analysis.proofs.partition import Accepted, Partition, Refused, Requests, Undecided
+from symshape.analysis.proofs.partition import (
+    Accepted,
+    Refused,
+    Requests,
+    RequestSplitter,
+    Undecided,
+)
 from symshape.api.reasoning import condition_of
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.types import TensorType, Value, dims_in, shape_text
@@ -56,7 +62,7 @@ def check_runs(engine: SymbolEngine) -> Verdict:
     """Whether the model accepts any sizes at all."""
     dispatcher = workspace_of(engine).state.dispatcher
     doubt = ""
-    for part in Partition(dispatcher).parts(_all_requests(dispatcher.root)):
+    for part in RequestSplitter(dispatcher).parts(_all_requests(dispatcher.root)):
         if isinstance(part, Accepted) and (point := part.requests.example()) is not None:
             return Verdict("proved", sizes=_sizes(point, dispatcher.root))
         if not isinstance(part, Refused) and not doubt:
@@ -74,7 +80,7 @@ def check_accepts(engine: SymbolEngine, facts: Sequence[str]) -> Verdict:
 
     def findings() -> Iterator[Verdict]:
         yield from _unknown_inputs(root)
-        for part in Partition(dispatcher).parts(requests):
+        for part in RequestSplitter(dispatcher).parts(requests):
             if isinstance(part, Accepted):
                 yield _proved(part)
             elif isinstance(part, Refused):
@@ -277,7 +283,7 @@ class _Comparison:
         yield from (*_unknown_inputs(self._old.root), *_unknown_inputs(self._new.root))
         requests = _all_requests(self._old.root).given(*map(self._renamed, wanted))
         is_vacuous = True
-        for part in Partition(self._old).parts(requests):
+        for part in RequestSplitter(self._old).parts(requests):
             is_vacuous = is_vacuous and isinstance(part, Refused)
             if isinstance(part, Undecided):
                 yield Verdict("undecided", f"in the old model, {part.reason}")
@@ -301,7 +307,7 @@ class _Comparison:
         if old.requests.may_meet(negate(fits)):
             difference = self._difference_at(old.requests.given(negate(fits)))
             yield difference or _unsettled("that the inputs' shapes fit their declarations")
-        for part in Partition(self._new, self._renaming).parts(old.requests.given(fits)):
+        for part in RequestSplitter(self._new, self._renaming).parts(old.requests.given(fits)):
             if isinstance(part, Accepted):
                 yield _proved(part)
                 yield from self._output_differences(part, old.specialization)

@@ -124,7 +124,7 @@ class _PendingPart(NamedTuple):
     key: SpecializationKey
 
 
-class Partition:
+class RequestSplitter:
     """Follows requests through one model.
 
     If the requests are stated in another model's variables, `renaming` gives a formula in those

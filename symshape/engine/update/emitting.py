@@ -88,11 +88,9 @@ def _tree_of(dispatcher: Dispatcher, schedules: Sequence[Schedule]) -> _Tree:
 
     def branch(*path: Truth) -> _Tree | str:
         specialization = dispatcher.specialization(SpecializationKey().given(*path))
-        return (
-            grown(specialization, path)
-            if isinstance(specialization, Specialization)
-            else " ".join(str(specialization).split())
-        )
+        if isinstance(specialization, Specialization):
+            return grown(specialization, path)
+        return " ".join(str(specialization).split())
 
     return grown(dispatcher.root, ())
 
@@ -282,11 +280,9 @@ def _tolerant(
 
 def _shape(name: str, specialization: Specialization) -> Sizes:
     value = specialization.values.get(name)
-    return (
-        specialization.formulas[specialization.slots[value]]
-        if isinstance(value, TensorType)
-        else None
-    )
+    if not isinstance(value, TensorType):
+        return None
+    return specialization.formulas[specialization.slots[value]]
 
 
 def _symbol(index: int, specialization: Specialization) -> Sizes:

@@ -173,11 +173,8 @@ def run_quantised(graph: KernelGraph) -> None:
         kernel = producers.get(tensor)
         if kernel is None or kernel.name != "DequantizeLinear":
             return None
-        return (
-            kernel.inputs[0]
-            if kernel.inputs[0].is_constant or is_unsigned(kernel.inputs[0], tensor)
-            else None
-        )
+        codes = kernel.inputs[0]
+        return codes if codes.is_constant or is_unsigned(codes, tensor) else None
 
     def target(tensor: RuntimeTensor) -> Kernel | None:
         quantise, *more = readers[tensor] or [None]
