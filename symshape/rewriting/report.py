@@ -78,7 +78,7 @@ def remainders(result: Simplified) -> list[Remainder]:
 
 _DYNAMIC = "compute sizes from dims that are not set"
 _DATA = "compute sizes that the data decide, or that are not known"
-_DISPUTED = "compute sizes that are known, but that a runtime may give otherwise at some extreme"
+_DISPUTED = "compute sizes that are known, but on which a runtime may differ in an edge case"
 _FLOATS = "compute sizes in floats or narrow integers, which are exact only up to a limit"
 _INSIDE = "compute with sizes inside a subgraph or a function"
 _TENSORS = "build masks, positions or other tensors from sizes"

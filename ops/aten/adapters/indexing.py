@@ -55,7 +55,7 @@ def narrow(
         start = indices_of(op, start)[0]
     first = op.simplify(from_front(start, size))
     for condition in (first >= 0, length >= 0, first + length <= size):
-        op.require(condition, f"{length} elements from {start} on do not fit size {size}")
+        op.require(condition, f"{length} elements starting at {start} do not fit size {size}")
     return take_range(x, axis, first, 1, length)
 
 

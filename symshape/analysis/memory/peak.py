@@ -209,7 +209,7 @@ def peak_terms(candidates: PeakCandidates, sizes: Sequence[Dim], facts: Facts) -
 
 
 def _highest_gain(changes: list[Polynomial], facts: Facts) -> Dim:
-    """The greatest of the running totals of some changes, from 0 on.
+    """The greatest of the running totals of some changes, which start at 0.
 
     A long list is halved. The first half's total is then written once, not in each later total.
     """

@@ -326,7 +326,7 @@ class _Comparison:
             sizes = [substitute(size, self._renaming) for size in ours]
             for differs in map(ne, sizes, theirs) if len(ours) == len(theirs) else [True]:
                 if new.requests.may_meet(differs):
-                    claim = f"that {name!r} is {shape_text(sizes)} as it was {shape_text(theirs)}"
+                    claim = f"that {name!r}, {shape_text(sizes)}, is still {shape_text(theirs)}"
                     yield self._difference_at(new.requests.given(differs)) or _unsettled(claim)
 
     def _difference_at(self, requests: Requests) -> Verdict | None:

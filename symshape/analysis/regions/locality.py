@@ -377,5 +377,7 @@ def refusal(dim: str, obstacles: Iterable[Obstacle]) -> ShapeError:
             f"{len(others)} more nodes stand in the way, of which the last: " if others[1:] else ""
         )
         lines.append(f"  {count or 'and '}{others[-1]}")
-    lines.append("  `symshape regions MODEL` shows from which tensors on the model is local")
+    lines.append(
+        "  `symshape regions MODEL` shows where to cut the model so that the rest is local"
+    )
     return ShapeError("\n".join(lines))

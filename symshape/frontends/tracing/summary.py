@@ -95,7 +95,7 @@ def summarise(
     If the recording is a merge, `first` is one of its paths, whose ops tell more about lookups.
     """
     if not isinstance(depth, int) or depth < 0:
-        raise ValueError(f"depth is a number of levels, from 0 on, not {depth!r}")
+        raise ValueError(f"depth is a number of levels, at least 0, not {depth!r}")
     builder, engine = recording.builder, recording.builder.engine
     shown = list(_flattened(_Layers(recording, sizes).tree(title), "", "", depth))
     shapes = [

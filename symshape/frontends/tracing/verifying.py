@@ -43,7 +43,7 @@ _MAX_COUNTS = 4  # Each count that is tried costs up to three eager runs.
 def verify(tracer: Tracer, recording: Recording, facts: Facts, count: int) -> list[dict[str, int]]:
     """Compare at up to `count` legal sizes, and return the sizes at which the runs agreed."""
     if not isinstance(count, int) or count < 1:
-        raise ValueError(f"count is a number of runs, from 1 on, not {count!r}")
+        raise ValueError(f"count is a number of runs, at least 1, not {count!r}")
     program = recording.builder.engine.compile()
     checked: list[dict[str, int]] = []
     obstacles: list[str] = []
