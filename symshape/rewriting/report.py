@@ -113,9 +113,9 @@ class _Reasons:
             if node.kind not in EVALUATORS:
                 return "read only constants, but their operator is left to the runtime"
             return (
-                f"read only constants, but over {MAX_CONSTANT_BYTES >> 10} KiB, absent, past the "
-                f"{MAX_GROWTH_BYTES >> 20} MiB that folding may add, in a pattern that runtimes "
-                "fuse, or with a result on which they may differ"
+                f"read only constants, but those are absent or over {MAX_CONSTANT_BYTES >> 10} "
+                f"KiB, folding would add over {MAX_GROWTH_BYTES >> 20} MiB, or runtimes fuse "
+                "these nodes or differ on their result"
             )
         if reason := self._size_reason(node):
             reason = reason if graph is self._main else _INSIDE
