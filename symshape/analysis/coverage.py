@@ -48,9 +48,8 @@ def coverage(engine: SymbolEngine) -> Coverage:
         used = {v for dim in shape or () for v in variables_of(dim) if v.role == "data"}
         if new := used - seen:
             seen |= new
-            sources[makers[shape].name].append(
-                (makers[shape], ", ".join(sorted(v.name for v in new)))
-            )
+            maker = makers[shape]
+            sources[maker.name].append((maker, ", ".join(sorted(v.name for v in new))))
     return Coverage(counts["exact"], counts["data"], counts["unknown"], counts["unranked"], sources)
 
 
@@ -66,11 +65,8 @@ def _shapes(engine: SymbolEngine) -> Iterator[tuple[PartialShape, int, Operation
                 uses[value] += 1
                 first_maker.setdefault(value, index)
     for tensor, count in uses.items():
-        yield (
-            workspace.state.summary.shape(tensor),
-            count,
-            workspace.operation_at(first_maker[tensor]),
-        )
+        shape = workspace.state.summary.shape(tensor)
+        yield shape, count, workspace.operation_at(first_maker[tensor])
     for inner in engine.inner_tensors.values():
         if inner.made_by:
             yield inner.dims, 1, inner.operation

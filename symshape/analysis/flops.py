@@ -85,9 +85,9 @@ class Flops:
         )
         by_path: Counter[Path] = Counter()
         for factors, count in products:
-            conditions = (factor.conds[0] for factor in factors if _is_switch(factor))
+            conditions = (factor.conds[0] for factor in factors if _is_indicator(factor))
             path = tuple(c for c in conditions if evaluate(c, known) is None)
-            if all(upper_bound(factor) for factor in factors if _is_switch(factor)):
+            if all(upper_bound(factor) for factor in factors if _is_indicator(factor)):
                 by_path[path] += count * math.prod(map(upper_bound, factors))
         return _costliest(by_path)
 
@@ -95,14 +95,11 @@ class Flops:
         by_branch: dict[Dim, list[Dim]] = defaultdict(list)
         for factors, count in products.items():
             sizes = [*map(self._summary.scalar, factors)]
-            switch = prod(size for size in sizes if _is_switch(size))
-            by_branch[switch].append(count * prod(size for size in sizes if not _is_switch(size)))
-        parts = (
-            select(switch.conds[0], total(terms), 0)
-            if _is_switch(switch)
-            else switch * total(terms)
-            for switch, terms in by_branch.items()
-        )
+            indicator = prod(size for size in sizes if _is_indicator(size))
+            by_branch[indicator].append(
+                count * prod(size for size in sizes if not _is_indicator(size))
+            )
+        parts = (_times(indicator, total(terms)) for indicator, terms in by_branch.items())
         return symbol_of(self._workspace, total(parts))
 
     def __repr__(self) -> str:
@@ -110,9 +107,14 @@ class Flops:
         return f"<Flops: {self.total}{caveat}{assuming(self._dispatcher.root)}>"
 
 
-def _is_switch(factor: Dim) -> TypeGuard[Int]:
+def _is_indicator(factor: Dim) -> TypeGuard[Int]:
     """Whether it is 1 where a branch is taken, and 0 elsewhere."""
     return isinstance(factor, Int) and factor.op == "select" and factor.args[1:] == (1, 0)
+
+
+def _times(factor: Dim, count: Dim) -> Dim:
+    """A product, written as a conditional if the factor is an indicator."""
+    return select(factor.conds[0], count, 0) if _is_indicator(factor) else factor * count
 
 
 def _costliest(by_path: Mapping[Path, int]) -> int:
@@ -133,9 +135,8 @@ def _products(specialization: Specialization) -> Counter[tuple[Dim, ...]]:
 def _gaps(specialization: Specialization) -> dict[int, str]:
     """The nodes whose FLOPs are unknown, by index, each with the reason."""
     gaps = {}
-    for index, (node, result) in enumerate(
-        zip(specialization.nodes, specialization.results, strict=True)
-    ):
+    inferred = zip(specialization.nodes, specialization.results, strict=True)
+    for index, (node, result) in enumerate(inferred):
         if missing := [message for kind, message in result.notes if kind in ("no rule", "limit")]:
             gaps[index] = missing[0]
         elif _has_no_rank([specialization.values[name] for name in node.inputs], node, result):

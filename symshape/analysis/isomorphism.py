@@ -83,11 +83,11 @@ class _Description:
     def __init__(self, graph: Graph, outputs: Sequence[str], whole: bool) -> None:
         self._graph, self._outputs, self._whole = graph, outputs, whole
         self._encoder = _TextEncoder()
-        self._wiring = _CanonicalOrder(graph.nodes, graph.producer)
-        self._wiring.visit(outputs)
+        self._walk = _CanonicalOrder(graph.nodes, graph.producer)
+        self._walk.visit(outputs)
         if whole:
-            self._wiring.visit(self._unread())
-        self._wiring.visit(self._facts_on_contents())
+            self._walk.visit(self._unread())
+        self._walk.visit(self._facts_on_contents())
 
     def _unread(self) -> list[str]:
         """The results that nothing reads. They count, since they have shapes and constraints."""
@@ -103,11 +103,10 @@ class _Description:
 
     def _facts_on_contents(self) -> list[str]:
         """The nodes of facts without a formula, such as `layout == "nchw"`."""
-        reached = {*self._wiring.sources, *self._wiring.made}
+        reached = {*self._walk.sources, *self._walk.made}
         found: list[str] = []
-        for (op, inputs, outputs, _), result in zip(
-            self._graph.nodes, self._graph.results, strict=True
-        ):
+        inferred = zip(self._graph.nodes, self._graph.results, strict=True)
+        for (op, inputs, outputs, _), result in inferred:
             if is_on_symbols(op) and (self._whole or not reached.isdisjoint(inputs)):
                 reached.update(outputs)
                 needs = (self._graph.requirements[condition] for condition in result.needs)
@@ -116,11 +115,11 @@ class _Description:
         return found
 
     def digest(self, layout: object, with_names: bool) -> str:
-        graph, wiring, encode = self._graph, self._wiring, self._encoder.encode
+        graph, walk, encode = self._graph, self._walk, self._encoder.encode
         inputs = {
             name: declared
             for name, declared in graph.inputs.items()
-            if isinstance(declared, TensorType | Opaque) and (self._whole or name in wiring.sources)
+            if isinstance(declared, TensorType | Opaque) and (self._whole or name in walk.sources)
         }
         self._number_variables(inputs)
         positions = {name: position for position, name in enumerate(inputs)}
@@ -131,13 +130,10 @@ class _Description:
                 return "input", positions[name]
             if name in graph.inputs:
                 return "formula", encode(graph.inputs[name])
-            return (
-                "constant",
-                constants.setdefault(name, len(constants)),
-                encode(graph.values[name]),
-            )
+            number = constants.setdefault(name, len(constants))
+            return "constant", number, encode(graph.values[name])
 
-        nodes = wiring.described(self._outputs, source, encode)
+        nodes = walk.described(self._outputs, source, encode)
         facts = self._facts()
         ranges = [
             (encode(v), v.role, graph.ranges.get(v) if isinstance(v, Var) else None)
@@ -151,7 +147,7 @@ class _Description:
         """Each name with its place in the description, in the order in which programs list them."""
         graph, numbered = self._graph, list(self._encoder.variables)
         tensors = [name for name, value in graph.values.items() if isinstance(value, TensorType)]
-        places = [(name, self._wiring.made.get(name)) for name in tensors]
+        places = [(name, self._walk.made.get(name)) for name in tensors]
         variables = [n for n, v in graph.variables.items() if v in self._encoder.variables]
         inner = [_inner_names(node.op) for node in graph.nodes]
         dim_names = (
@@ -168,19 +164,19 @@ class _Description:
         number(dim for dim in dims if isinstance(dim, Var))
         for declared in inputs.values():
             number(variables_in(declared))
-        formulas = (graph.inputs.get(name) for name in self._wiring.sources)
+        formulas = (graph.inputs.get(name) for name in self._walk.sources)
         number(variables_in(tuple(f for f in formulas if isinstance(f, Expr))))
         if self._whole:
             number(variable for variable in graph.variables.values() if variable.role == "dim")
         if graph.made:
-            for index in self._wiring.order:
+            for index in self._walk.order:
                 made = variables_in(tuple(graph.results[index].outputs))
                 number(variable for variable in made if variable.role != "dim")
 
     def _facts(self) -> list[str]:
         """The conditions on the numbered variables, other than those that the nodes imply."""
         graph, encoder = self._graph, self._encoder
-        own = set(self._wiring.order)
+        own = set(self._walk.order)
         implied = {need for index in own for need in graph.results[index].needs}
         conditions = [
             need.condition
@@ -211,9 +207,9 @@ def _digest(description: object) -> str:
 def _fields(record: object) -> dict[str, object] | None:
     """The fields of an attrs object, or None for any other."""
     kind = type(record)
-    return (
-        {f.name: getattr(record, f.name) for f in attrs.fields(kind)} if attrs.has(kind) else None
-    )
+    if not attrs.has(kind):
+        return None
+    return {field.name: getattr(record, field.name) for field in attrs.fields(kind)}
 
 
 class _CanonicalOrder:
@@ -292,8 +288,8 @@ class _TextEncoder:
         encode = self.encode
         if isinstance(value, Expr):
             self.number(variables_in(value))
-            twins = {variable: self.variables[variable] for variable in value.variables}
-            return text(substitute(value, twins))
+            numbered = {variable: self.variables[variable] for variable in value.variables}
+            return text(substitute(value, numbered))
         if isinstance(value, Mapping):
             return sorted((encode(key), encode(item)) for key, item in value.items())
         if isinstance(value, set | frozenset):
@@ -352,8 +348,8 @@ class _TextEncoder:
 
     def _body(self, body: Subgraph) -> object:
         producers = {name: i for i, node in enumerate(body.nodes) for name in node.outputs}
-        wiring = _CanonicalOrder(body.nodes, producers.get)
-        wiring.visit([*body.outputs, *producers])
+        walk = _CanonicalOrder(body.nodes, producers.get)
+        walk.visit([*body.outputs, *producers])
         given = {name: i for i, name in enumerate([*body.inputs, *body.captured])}
         constants: dict[str, int] = {}
 
@@ -362,4 +358,4 @@ class _TextEncoder:
                 return "input", given[name]
             return constants.setdefault(name, len(constants)), self.encode(body.constants[name])
 
-        return [*body.inputs.values()], wiring.described(body.outputs, source, self.encode)
+        return [*body.inputs.values()], walk.described(body.outputs, source, self.encode)

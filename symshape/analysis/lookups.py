@@ -167,9 +167,8 @@ class _Analysis:
             if isinstance(recorded, TensorType) and self._needs_bounds(recorded):
                 inferred = outputs[place] if place < len(outputs) else None
                 if isinstance(inferred, TensorType) and not (inferred.values or inferred.ranges):
-                    inferred = next(
-                        iter(self._infer(node, [*map(_loosened, inputs)])[0][place:]), None
-                    )
+                    loose, _ = self._infer(node, [*map(_loosened, inputs)])
+                    inferred = loose[place] if place < len(loose) else None
                 self._values[name] = self._bounded(recorded, inferred)
         if len(lookups) < 2:
             return lookups
@@ -202,10 +201,8 @@ class _Analysis:
         if lookup.bounds is None:
             self.overruns.append(Overrun(label, lookup.size, True))
             return
-        low, high = (
-            self._at_extreme(lookup.bounds.low, False),
-            self._at_extreme(lookup.bounds.high, True),
-        )
+        low = self._at_extreme(lookup.bounds.low, highest=False)
+        high = self._at_extreme(lookup.bounds.high, highest=True)
         if lookup.bounds.attained and (low, high) == lookup.bounds[:2]:
             return  # It is a constraint.
         fits = all_of([low >= lookup.first, high < lookup.size])

@@ -168,15 +168,8 @@ def _onnx() -> dict[str, object]:
         return op
 
     def body(old: SimpleNamespace) -> tuple[object, ...]:
-        return (
-            old.inputs,
-            old.constants,
-            _nodes(old),
-            old.outputs,
-            old.captured,
-            old.size,
-            old.depth,
-        )
+        nodes = _nodes(old)
+        return old.inputs, old.constants, nodes, old.outputs, old.captured, old.size, old.depth
 
     return {
         "NodeKernel": node,

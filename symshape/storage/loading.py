@@ -21,24 +21,9 @@ from symshape.api.program import Program
 from symshape.storage import arrays, format_1
 from symshape.storage.restoring import restore
 
+_BUILTINS = (bool, complex, dict, float, frozenset, int, list, object, range, set, slice, str)
 _PYTHON_NAMES: dict[str, object] = {
-    **{
-        f"builtins.{cls.__name__}": cls
-        for cls in (
-            bool,
-            complex,
-            dict,
-            float,
-            frozenset,
-            int,
-            list,
-            object,
-            range,
-            set,
-            slice,
-            str,
-        )
-    },
+    **{f"builtins.{cls.__name__}": cls for cls in _BUILTINS},
     "builtins.Ellipsis": ...,
     "collections.Counter": Counter,
     "functools.partial": partial,

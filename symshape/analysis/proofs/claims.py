@@ -61,13 +61,13 @@ class Verdict(NamedTuple):
 def check_runs(engine: SymbolEngine) -> Verdict:
     """Whether the model accepts any sizes at all."""
     dispatcher = workspace_of(engine).state.dispatcher
-    doubt = ""
+    reason = ""
     for part in RequestSplitter(dispatcher).parts(_all_requests(dispatcher.root)):
         if isinstance(part, Accepted) and (point := part.requests.example()) is not None:
             return Verdict("proved", sizes=_sizes(point, dispatcher.root))
-        if not isinstance(part, Refused) and not doubt:
-            doubt = part.reason if isinstance(part, Undecided) else "no legal sizes were found"
-    return Verdict("undecided", doubt) if doubt else Verdict("refuted", "no sizes are legal")
+        if not isinstance(part, Refused) and not reason:
+            reason = part.reason if isinstance(part, Undecided) else "no legal sizes were found"
+    return Verdict("undecided", reason) if reason else Verdict("refuted", "no sizes are legal")
 
 
 def check_accepts(engine: SymbolEngine, facts: Sequence[str]) -> Verdict:
@@ -155,9 +155,8 @@ def _overruns(
 ) -> Iterator[Verdict]:
     """The lookups whose indices have bounds that exceed the table for some of these requests."""
     for overrun in lookups.overruns:
-        if overrun.condition is not True and requests.may_meet(
-            substitute(overrun.condition, renaming)
-        ):
+        risk = overrun.condition
+        if risk is not True and requests.may_meet(substitute(risk, renaming)):
             yield Verdict("undecided", f"in {overrun.label!r}, {overrun}")
 
 

@@ -82,10 +82,10 @@ def check_shapes(
 ) -> None:
     """Prove that NumPy, torch or JAX code runs on all inputs of these shapes and gives `returns`.
 
-    All sizes are checked, including 0 and 1, except those that `assume` rules out, as in `"seq >=
-    1"`. Without `inputs`, the function's jaxtyping annotations are read. If the claim is false,
-    this raises ShapeError with the line and a counterexample. If it can be neither proved nor
-    refuted, this raises UndecidedError.
+    All sizes are checked, including 0 and 1, except those that `assume` rules out, as in
+    `"seq >= 1"`. Without `inputs`, the function's jaxtyping annotations are read. If the claim is
+    false, this raises ShapeError with the line and a counterexample. If it can be neither proved
+    nor refuted, this raises UndecidedError.
     """
     facts = tuple(stated_facts(assume))
     libraries = libraries_for(function, library)
@@ -270,9 +270,8 @@ class _Prover:
             return
         is_on_data = any(variable.role != "dim" for variable in variables_of(broken))
         filled = [dim >= 1 for dim in preferred]
-        point = nearest(stated, preferred, [broken, *filled]) or nearest(
-            stated, preferred, [broken]
-        )
+        point = nearest(stated, preferred, [broken, *filled])
+        point = point or nearest(stated, preferred, [broken])
         sizes = None if point is None else by_name(point)
         # Such sizes may be far from the small ones that were tried.
         if sizes is None and not is_on_data:

@@ -139,17 +139,17 @@ class _NumPyRunner:
         with (
             _numpy_on_symbols(next(iter(tensors.values()))),
             shadowed_globals(namespaces_of(code_of(self._function)), _TYPE_TESTS),
-            _questions() as questions,
+            _concrete_uses() as uses,
         ):
             try:
                 result = enter(self._function, *args, **kwargs)
             except Exception as raised:
                 error = raised
-        if key := next((question for question in questions if question.is_key), None):
+        if key := next((use for use in uses if use.is_key), None):
             raise UndecidedError(
                 f"cannot follow the size {key.text} as a key\n  at {key.site.quoted()}"
             )
-        asked = [(parse(q.text, builder.variables.__getitem__), q.site) for q in questions]
+        asked = [(parse(use.text, builder.variables.__getitem__), use.site) for use in uses]
         limits = [r.condition for r in builder.requirements.values() if is_reachable_limit(r)]
         split = _first_split(before, [*asked, *((f, None) for f in (*builder.awaited, *limits))])
         result = map_result(result, Tensor, lambda tensor: builder.values[tensor.name])
@@ -196,13 +196,13 @@ def _root(number: IntSymbol | FloatSymbol) -> object:
 
 
 @contextmanager
-def _questions() -> Iterator[list[_ConcreteUse]]:
+def _concrete_uses() -> Iterator[list[_ConcreteUse]]:
     """Yield a list that collects each symbol whose concrete value the code needs in the block.
 
     Catching the symbol's own error would not be enough. The code may catch it first, and hashing a
     symbol raises none.
     """
-    questions: list[_ConcreteUse] = []
+    uses: list[_ConcreteUse] = []
 
     def watch(frame: FrameType, event: str, value: object) -> None:
         method, caller = frame.f_code.co_name, frame.f_back
@@ -217,14 +217,14 @@ def _questions() -> Iterator[list[_ConcreteUse]]:
         if isinstance(subject, Tensor) and method in ("__len__", "__iter__") and subject.ndim:
             subject = subject.shape[0]
         symbols = subject if isinstance(subject, ListSymbol) and method == "__hash__" else [subject]
-        questions.extend(
+        uses.extend(
             _ConcreteUse(str(symbol), current_site(), is_key=method == "__hash__")
             for symbol in symbols
             if isinstance(symbol, BoolSymbol | IntSymbol) and symbol.can_update
         )
 
     with profiled(watch):
-        yield questions
+        yield uses
 
 
 def _first_split(facts: Facts, wanted: Iterable[tuple[object, Site | None]]) -> CaseSplit | None:
