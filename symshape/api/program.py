@@ -282,9 +282,8 @@ class Program:
     def _answer(self, inputs: Mapping[Any, object] | None, dims: dict[str, object]) -> Shapes:
         if inputs is None:
             names = tuple(dims)
-            run, provenance = self._by_dims.peek(names) or self._by_dims.get(
-                names, self._dims_fast_path
-            )
+            cached = self._by_dims.peek(names)
+            run, provenance = cached or self._by_dims.get(names, self._dims_fast_path)
             results = run(dims.values())
         else:
             try:
@@ -368,9 +367,8 @@ def compiled(workspace: Workspace, wanted: Sequence[object]) -> Program:
     if not symbols:
         return Program(workspace.state.dispatcher)
     for symbol in symbols:
-        if workspace.derived.is_usual_only(symbol._ref) and workspace.cases.depends_on_cases(
-            symbol._ref
-        ):
+        ref = symbol._ref
+        if workspace.derived.is_usual_only(ref) and workspace.cases.depends_on_cases(ref):
             raise TypeError(f"{symbol} holds only under the assumed cases, so cannot be compiled")
     names = [symbol._ref.name for symbol in symbols]
     graph = workspace.graph_with(names, workspace.derived.undefined_when(names))

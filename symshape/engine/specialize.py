@@ -152,9 +152,8 @@ class GraphDef:
                 pinned = map_formulas(graph.values[name], lambda f: substitute(f, graph.pinned))
                 graph.pin_input(name, pinned)
         for name, _, data in key.contents:
-            if isinstance(data, ArrayContents) and isinstance(
-                old := graph.values[name], TensorType
-            ):
+            old = graph.values.get(name)
+            if isinstance(data, ArrayContents) and isinstance(old, TensorType):
                 data = graph.intern(data.shape, old.dtype, data.elements)
             graph.pin_input(name, data)
         for name, default in self.defaults.items():

@@ -125,10 +125,8 @@ class Tensor(numpy_dispatch.TensorBase):
     @property
     def ndim(self) -> int | IntSymbol:
         """Its rank; a symbol if that is unknown or varies with the sizes."""
-        dims = self._type.dims
-        if dims is not None and self._workspace.readings.keeps_length(
-            Ref(self.name, ("shape",)), len(dims)
-        ):
+        dims, readings = self._type.dims, self._workspace.readings
+        if dims is not None and readings.keeps_length(Ref(self.name, ("shape",)), len(dims)):
             return len(dims)
         return self.shape.length
 

@@ -261,9 +261,8 @@ class MemoryPlan:
 
     def _new_planner(self, key: tuple[Specialization, tuple[Variable, ...]]) -> Planner:
         specialization, lifetimes = key[0], self._lifetimes
-        is_nested = lifetimes.timeline.inner_values or any(
-            result.runs for result in specialization.results
-        )
+        runs = (result.runs for result in specialization.results)
+        is_nested = lifetimes.timeline.inner_values or any(runs)
         if (is_nested or self.mode == "torch") and specialization is not self._dispatcher.root:
             # Each specialization may take other branches, and have other strides.
             lifetimes = self._lifetimes_of(specialization)

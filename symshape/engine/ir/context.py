@@ -354,9 +354,8 @@ class Context:
         condition = as_condition(condition)
         filled = all_of(size >= 1 for size in shape)
         # If the operator runs only on an empty tensor, that case must not be assumed away.
-        if self.holds(implies(filled, negate(condition))) or not all(
-            map(self.assume, conjuncts(filled))
-        ):
+        needs_empty = self.holds(implies(filled, negate(condition)))
+        if needs_empty or not all(map(self.assume, conjuncts(filled))):
             condition = implies(filled, condition)
         self.require(condition, message)
 

@@ -279,9 +279,8 @@ class _Comparer:
         for seed in range(_NUDGES):
             moved = ([outputs.nudged(item, seed, sign) for item in items] for sign in (1, -1))
             ends = [self._expected(side, optimised) for side in moved]
-            if len(results := [end.outputs for end in ends if not isinstance(end, str)]) == len(
-                ends
-            ):
+            results = [end.outputs for end in ends if not isinstance(end, str)]
+            if len(results) == len(ends):
                 trials.append(results)
         found = {
             name: [outputs.rounding_in(middle[name], [end[name] for end in t]) for t in trials]

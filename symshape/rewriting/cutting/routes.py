@@ -166,9 +166,8 @@ class Router:
         A 0 in a Reshape's target copies another size, which makes the result's sizes conditional.
         That does not matter to a part, because every part of an empty tensor is empty.
         """
-        if not any(
-            isinstance(x, Cond) for x in parts_of([f for f in formulas if isinstance(f, Int)])
-        ):
+        parts = parts_of([formula for formula in formulas if isinstance(formula, Int)])
+        if not any(isinstance(part, Cond) for part in parts):
             return formulas
         count = prod(shape)
         dims = [variable for variable in variables_of(count) if isinstance(variable, Var)]
