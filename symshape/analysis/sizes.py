@@ -173,6 +173,8 @@ def some_legal_sizes(
     engine: SymbolEngine, dim: str, low: int, high: int, given: Mapping[str, int]
 ) -> list[int]:
     """As `engine.legal_sizes`, but raises ShapeError if there is none."""
+    if low > high:
+        raise ShapeError(f"the range of {dim} runs from {low} down to {high}; give the least first")
     if not (legal := engine.legal_sizes(dim, low, high, **given)):
         beside = "".join(f", with {name}={size}" for name, size in given.items())
         raise ShapeError(f"no size of {dim} from {low} to {high} is legal{beside}")

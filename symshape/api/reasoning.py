@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from math import inf
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -49,11 +50,11 @@ from symshape.symbols import Symbol, Workspace, workspace_of
 
 MAX_CANDIDATES = 1_000_000  # some seconds
 # The searches of one call share a budget of about a second, to which each size adds a little.
-# If the budget runs out before a size is decided, that size is listed as legal.
 _RESERVE_STEPS = 60_000
 _STEPS_EARNED = 100
 
 
+_SizeTest: TypeAlias = Callable[[int], bool | None]  # It gives None if it cannot tell.
 Condition = TypeVar("Condition", bound=Truth)
 
 
@@ -187,16 +188,30 @@ def legal_sizes(
     else:
         least, most = (0, 1) if varied._kind == "bool" else (-inf, inf)
         tests = [_may_take(workspace, case, varied, fixed, reserve) for case in workspace.cases]
-        is_legal = lambda size: any(test(size) for test in tests)  # noqa: E731
+        is_legal = partial(_in_some_case, tests)
     low, high = int(max(low, least)), int(min(high, most))
     if high - low >= MAX_CANDIDATES:
         raise LimitError(f"the range holds over {MAX_CANDIDATES:,} sizes; narrow it")
     legal = []
     for size in range(low, high + 1):
         reserve.left += _STEPS_EARNED
-        if is_legal(size):
+        if (verdict := is_legal(size)) is None:
+            raise UndecidedError(
+                f"cannot tell whether {varied} can be {size}; give sizes to more of the other dims"
+            )
+        if verdict:
             legal.append(size)
     return legal
+
+
+def _in_some_case(tests: Sequence[_SizeTest], size: int) -> bool | None:
+    verdict: bool | None = False
+    for test in tests:
+        if found := test(size):
+            return True
+        if found is None:
+            verdict = None
+    return verdict
 
 
 def _varied(workspace: Workspace, subject: object) -> Var | Symbol:
@@ -221,11 +236,11 @@ def _varied(workspace: Workspace, subject: object) -> Var | Symbol:
 
 def _may_take(
     workspace: Workspace, case: Case, symbol: Symbol, fixed: Binding, reserve: Budget
-) -> Callable[[int], bool]:
-    """A test for whether a symbol may take a value in one case. False means that it never does."""
+) -> _SizeTest:
+    """A test for whether a symbol may take a value in one case."""
     formula = case.formula(symbol._subject())
     if not isinstance(formula, Int | Cond | int):
-        return lambda _: True
+        return lambda _: None
     size = Var("size")
     integer: Dim = select(formula, 1, 0) if isinstance(formula, Cond | bool) else formula
     goal = [eq(integer, size), negate(workspace.undefined_when(symbol))]
@@ -236,7 +251,7 @@ def _may_take(
     parts = [part for part in conjuncts(all_of(conditions)) if isinstance(part, Cond)]
     projection = Projection(parts, {size}, lambda v: interval_of(v, ranges))
     quick = python.function(Schedule([size]), [projection.test], ())
-    return lambda n: quick(n) is not None or projection.exists({size: n}, reserve) is not False
+    return lambda n: quick(n) is not None or projection.exists({size: n}, reserve)
 
 
 def _least_sizes(

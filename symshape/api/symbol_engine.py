@@ -226,7 +226,8 @@ class SymbolEngine(EngineBase):
     ) -> list[int]:
         """The values from `low` to `high`, both included, that a dim or a symbol may take.
 
-        Dims in `others` are held at those sizes; the rest may take whichever they need.
+        Dims in `others` are held at those sizes; the rest may take whichever they need. Raises
+        UndecidedError if the search for those gives up.
         """
         return legal_sizes(self._workspace, dim, low, high, others)
 

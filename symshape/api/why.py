@@ -157,7 +157,8 @@ def _locate(
     if name in names and numbered:
         return name, int(axis)
     missing = name if name and numbered else subject
-    tensors = [key for key, value in values.items() if isinstance(value, TensorType)]
+    ordered = [*workspace.graph.output_names(), *values]
+    tensors = [key for key in ordered if isinstance(values[key], TensorType)]
     raise ShapeError(f"no tensor is named {missing!r}{suggestions(missing, [*tensors, *inner])}")
 
 

@@ -38,7 +38,7 @@ _COMMANDS = {
 
 
 class _Pipe(io.FileIO):
-    """Drops what a reader such as `head` no longer takes, so the command ends with its own status."""
+    """Drops what a reader such as `head` no longer takes, so a command keeps its exit status."""
 
     def write(self, data: ReadableBuffer, /) -> int:
         try:

@@ -32,6 +32,10 @@ def output_file(text: str | None, model: Path, suffix: str | None = None) -> Pat
     if text is None:
         return None
     if not text.endswith(("/", os.sep)):
+        if path(text).is_dir():
+            raise ShapeError(f"-o takes a file, or a folder with a slash at its end, not {text!r}")
+        if not (folder := path(text).parent).is_dir():
+            raise ShapeError(f"cannot write {text}: there is no folder {folder}")
         return path(text)
     file = path(text) / model.with_suffix(suffix or model.suffix).name
     if is_same_file(file, model):

@@ -77,7 +77,7 @@ class Model:
             pattern, equals, shape = entry.rpartition("=" if "=" in entry else ":")
             if not equals:
                 raise ShapeError(f"--input takes NAME=SHAPE, as in 'x=batch,3', not {entry!r}")
-            if product := _PRODUCT.fullmatch(shape.strip()):
+            if product := _PRODUCT.fullmatch(shape.strip().replace("\N{MULTIPLICATION SIGN}", "x")):
                 shape = product[1] + product[2].replace("x", ",")
             shapes |= dict.fromkeys(self._inputs_matching(pattern.strip()), shape)
         return shapes

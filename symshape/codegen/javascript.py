@@ -82,7 +82,7 @@ function trueDivide(a, b) {
 }
 """
 
-# Interval arithmetic. An operator that is monotonic in each operand has its extremes at the corners.
+# Interval arithmetic. An operator that is monotonic in each operand is extreme at the corners.
 _POINTS = "".join(f"  {op}: (a, b, c) => {t.format(*'abc')},\n" for op, t in _TEMPLATES.items())
 INTERVAL_PRELUDE = (
     f"const OPERATORS = {{\n{_POINTS}}};\n"

@@ -28,7 +28,7 @@ def _split(entry: str) -> Iterator[str]:
         entry = re.sub(pattern, python, entry)
     fact, *parts = " ".join(entry.splitlines()).rstrip(", ").split(",")
     for part in parts:
-        if re.search(r"[<>=]|\bnot\b", fact) and fact.count("(") == fact.count(")"):
+        if re.search(r"[<>=]|\b(not|in)\b", fact) and fact.count("(") == fact.count(")"):
             yield fact.strip()
             fact = part
         else:

@@ -86,9 +86,10 @@ def test_data_dependent_sizes_and_scalar_inputs_are_dims_too():
     assert engine.dims["k"].min == 4
 
 
-def test_the_searches_of_one_call_share_their_steps(engine, monkeypatch):
+def test_a_size_that_the_search_cannot_decide_is_not_listed(engine, monkeypatch):
     a, b = engine.dim("a"), engine.dim("b")
     spent, spend = [], Budget.spend
     monkeypatch.setattr(Budget, "spend", lambda self, n: spent.append(n) or spend(self, n))
-    listed = engine.legal_sizes(a * a * a - 7 * b * b, 0, 200)
-    assert {1, 8, 20, 27} <= set(listed) and sum(spent) < 200_000
+    with pytest.raises(ss.UndecidedError, match="cannot tell whether"):
+        engine.legal_sizes(a * a * a - 7 * b * b, 0, 200)
+    assert sum(spent) < 200_000

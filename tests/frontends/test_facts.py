@@ -9,6 +9,7 @@ from symshape.frontends.facts import stated_facts
     ("typed", "facts"),
     [
         ("batch=1,seq = 128", ["batch==1", "seq == 128"]),
+        ("seq in (1, 128), batch == 1", ["seq in (1, 128)", "batch == 1"]),
         ("1<=batch && seq>=2 || past!=0", ["1<=batch and seq>=2 or past!=0"]),
         ("batch ≤ 64; seq ≥ 1; past ≠ 3;", ["batch <= 64", "seq >= 1", "past != 3"]),
         ("total == max(past, seq), seq =< 4", ["total == max(past, seq)", "seq =< 4"]),

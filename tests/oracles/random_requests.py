@@ -302,6 +302,8 @@ class Trial:
     def _listed(self, subject, window, real):
         try:
             said = set(self.engine.legal_sizes(subject, window[0], window[-1]))
+        except ss.UndecidedError:
+            return "unknown"
         except ss.ShapeError:
             said = set()
         real &= set(window)

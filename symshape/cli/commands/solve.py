@@ -65,7 +65,8 @@ def _goal(engine: SymbolEngine, entry: str) -> tuple[Tensor, list[BoolSymbol]]:
     is_axis = target not in engine.tensors and axis.removeprefix("-").isdecimal() and name != ""
     name = name if is_axis else target
     if name not in engine.tensors:
-        raise ShapeError(f"no tensor is named {name!r}{suggestions(name, engine.tensors)}")
+        known = [*(output.name for output in engine.outputs), *engine.tensors]
+        raise ShapeError(f"no tensor is named {name!r}{suggestions(name, known)}")
     tensor = engine.tensors[name]
     return tensor, [*_conditions(tensor, int(axis) if is_axis else None, words)]
 

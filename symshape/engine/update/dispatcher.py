@@ -92,24 +92,34 @@ class Dispatcher:
             )
         return solution
 
-    def admits(self, binding: Binding, reserve: Budget | None = None) -> bool:
+    def admits(self, binding: Binding) -> bool:
         """False only if it is proven that no legal request gives these values."""
         try:
-            self._start(binding, False, reserve)
+            self._start(binding, False)
         except ShapeError:
             return False
         return True
 
-    def tester(self, fixed: Binding, variable: Var, reserve: Budget) -> Callable[[int], bool]:
-        """`admits`, for many values of one variable beside what is fixed."""
+    def tester(
+        self, fixed: Binding, variable: Var, reserve: Budget
+    ) -> Callable[[int], bool | None]:
+        """Tells whether a legal request gives a variable a value beside what is fixed.
 
-        def admits(size: int) -> bool:
-            return self.admits(fixed | Binding({variable: size}), reserve)
+        The answer is None if the search for values of the other dims gives up.
+        """
+
+        def admits(size: int) -> bool | None:
+            binding = fixed | Binding({variable: size})
+            try:
+                solution = self._start(binding, False, reserve, Budget(MAX_TRIALS))
+            except ShapeError:
+                return False
+            return None if solution.undecided_dims else True
 
         if fixed.shapes or fixed.contents:
             return admits
         function = self.root.compiled((*fixed.scalars, variable), within_cases=True)
-        if not function.is_direct:
+        if not function.is_direct or function.waiting:
             return admits
         numbers, checks = list(fixed.scalars.values()), function.checklist.tests
         is_final = all(check.kind not in ASSUMPTIONS for _, check, _ in checks) and all(
