@@ -21,6 +21,7 @@ from symshape.rewriting.analysis.onnx_inference import OnnxInference
 from symshape.rewriting.analysis.quantisation import (
     DEQUANTISE,
     Requantisation,
+    mergeable,
     requantisations,
     values_given_quantisation,
 )
@@ -132,26 +133,24 @@ class _OptimiserBarriers:
 
     def _in_graph(self, root: Root, graph: OnnxGraph, facts: GraphFacts) -> OnnxGraph:
         merged = {each.quantise: each for each in self._newly_merged(graph, facts)}
-        quantised, nodes = values_given_quantisation(graph), list[OnnxNode]()
-        constants = dict(graph.constants)
+        quantised = values_given_quantisation(graph)
+        nodes, constants = list[OnnxNode](), dict(graph.constants)
         for node in graph.nodes:
+            new = [node]
             if node.function_key in self._model.functions:
                 self.calls[node.function_key].append(CallSite(node, facts))
             elif node.bodies:
-                node = self._with_copies_captured(
-                    self._in_bodies(root, node, facts), quantised, nodes
-                )
+                new = self._capturing_copies(self._in_bodies(root, node, facts), quantised)
             elif node in merged:
-                copy = self._add(nodes, "Sum", merged[node].earliest_input)
-                node = node.with_inputs([copy, *node.inputs[1:]])
+                copy = _barrier(self._model, "Sum", merged[node].earliest_input)
+                new = [copy, node.with_inputs([*copy.outputs, *node.inputs[1:]])]
             elif node.kind in _POOLS and self._may_now_divide_by_zero(node, facts):
                 if is_static(shape := facts.shape(node.outputs[0]) or ()):
-                    constants[node.outputs[0]] = Constant.of(np.zeros(shape, "float32"))
-                    self.has_changed = True
-                    continue
-                target = self._add(nodes, "Shape", *node.inputs)
-                node = node.with_inputs([self._add(nodes, "Reshape", *node.inputs, target)])
-            nodes.append(node)
+                    new, constants[node.outputs[0]] = [], Constant.of(np.zeros(shape, "float32"))
+                else:
+                    new = self._with_input_shape_hidden(node)
+            self.has_changed |= len(new) != 1
+            nodes += new
         return evolve(graph, nodes=nodes, constants=constants)
 
     def _in_bodies(self, root: Root, node: OnnxNode, outer: GraphFacts) -> OnnxNode:
@@ -163,28 +162,27 @@ class _OptimiserBarriers:
                 bodies[key] = self._in_graph(root, body, facts)
         return evolve(node, bodies=bodies)
 
-    def _add(self, nodes: list[OnnxNode], kind: str, *inputs: str) -> str:
-        nodes.append(_barrier(self._model, kind, *inputs))
-        self.has_changed = True
-        return nodes[-1].outputs[0]
-
-    def _with_copies_captured(
-        self, node: OnnxNode, quantised: set[str], nodes: list[OnnxNode]
-    ) -> OnnxNode:
-        """Make a node's subgraphs read copies of these values.
+    def _capturing_copies(self, node: OnnxNode, quantised: set[str]) -> list[OnnxNode]:
+        """Copies of the `quantised` values that a node's subgraphs read, and the node with those.
 
         onnxruntime aborts if it moves a quantisation onto a value that a subgraph reads.
         """
-        captured = sorted(quantised.intersection(node.reads).difference(node.inputs))
+        captured = {name for body in node.bodies.values() for name in body.captured} & quantised
         if not captured:
-            return node
-        copies = {name: self._add(nodes, "Sum", name) for name in captured}
-        bodies = {key: body.with_uses_replaced(copies) for key, body in node.bodies.items()}
-        return evolve(node, bodies=bodies)
+            return [node]
+        copies = [_barrier(self._model, "Sum", name) for name in sorted(captured)]
+        names = {copy.inputs[0]: copy.outputs[0] for copy in copies}
+        bodies = {key: body.with_uses_replaced(names) for key, body in node.bodies.items()}
+        return [*copies, evolve(node, bodies=bodies)]
+
+    def _with_input_shape_hidden(self, pool: OnnxNode) -> list[OnnxNode]:
+        shape = _barrier(self._model, "Shape", *pool.inputs)
+        reshape = _barrier(self._model, "Reshape", *pool.inputs, *shape.outputs)
+        return [shape, reshape, pool.with_inputs(reshape.outputs)]
 
     def _newly_merged(self, graph: OnnxGraph, facts: GraphFacts) -> Iterator[Requantisation]:
         """The requantisations that onnxruntime may merge, though it may not in the original."""
-        found = [each for each in requantisations(graph) if each.may_merge(graph, facts)]
+        found = [*mergeable(graph, facts)]
         # Rewrites keep all that decides on a merge, so only new inputs can change the decision.
         unchanged = {
             each.quantise.outputs[0]

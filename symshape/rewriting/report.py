@@ -104,6 +104,8 @@ class _Reasons:
     def _reason(self, node: OnnxNode, graph: OnnxGraph) -> str | None:
         if node.function_key in self._functions or node.kind in RANDOM:
             return None
+        if node.is_barrier:
+            return "change no value, but keep onnxruntime from failing or changing a result"
         if not is_known_operator(node.kind):
             return "have no rule, so nothing is known of their outputs"
         if node.bodies:

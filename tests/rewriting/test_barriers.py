@@ -57,12 +57,19 @@ def test_quantisations_that_no_size_affects_get_no_barrier(between):
     assert "Sum" not in operators(assert_runs_alike(original, [{"x": X}], assume="n == 4"))
 
 
-def test_a_subgraph_reads_no_value_onto_which_a_quantisation_moves():
+@pytest.mark.parametrize(
+    "reader",
+    [
+        """If(flag) <then_branch = p () => (float[1,n] u) { u = Abs(b) },
+            else_branch = e () => (float[1,n] v) { v = Neg(b) }>""",
+        """Loop(twice, flag, b) <body = l (int64 i, bool c, float[1,n] u) => (bool d, float[1,n] v)
+            { d = Identity(c)  v = Add(u, b) }>""",
+    ],
+)
+def test_a_subgraph_reads_no_value_onto_which_a_quantisation_moves(reader):
     original = model(f"""g (float[n] x, bool flag) => (float[1,n] z)
-        <{SCALES}, int64[1] front = {{0}}> {{ {PAIR}  b = Unsqueeze(a, front)
-        unread = QuantizeLinear(b, fine, zero)  z = If(flag) <
-            then_branch = p () => (float[1,n] u) {{ u = Abs(b) }},
-            else_branch = e () => (float[1,n] v) {{ v = Neg(b) }}> }}""")
+        <{SCALES}, int64[1] front = {{0}}, int64 twice = {{2}}> {{ {PAIR}
+        b = Unsqueeze(a, front)  unread = QuantizeLinear(b, fine, zero)  z = {reader} }}""")
     assert "Sum" in operators(simplify_onnx(original))  # Otherwise onnxruntime would abort.
     assert_runs_alike(original, [{"x": X, "flag": np.array(flag)} for flag in (False, True)])
 

@@ -215,3 +215,12 @@ def test_equal_constants_from_inside_and_outside_a_branch_are_one(condition, ops
     simple = simplify_onnx(model(text, opset, ir_version))
     assert simplify_onnx(simple) == simple
     assert [tensor.name for tensor in simple.graph.initializer] == ["size"]
+
+
+def test_equal_constants_that_leave_two_branches_of_an_old_model_are_one():
+    text = """g (float[6] x, float[2,3] z, bool flag) => (float[2,3] y) { y = If(flag) <
+        then_branch = p () => (float[2,3] u) { s = Shape(z)  u = Reshape(x, s) },
+        else_branch = e () => (float[2,3] v) { t = Shape(z)  w = Neg(x)  v = Reshape(w, t) }> }"""
+    simple = simplify_onnx(model(text, 8, 3))
+    assert len(simple.graph.initializer) == 1
+    assert simplify_onnx(simple) == simple

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from attrs import evolve
 from onnx import TensorProto
 
 from symshape.rewriting.analysis.facts import GraphFacts, is_static
@@ -93,11 +94,11 @@ class Requantisation(NamedTuple):
 
     @property
     def earliest_input(self) -> str:
-        """The first value on the path that the QuantizeLinear may read, if the path `may_merge`."""
+        """The first value on the path that the QuantizeLinear may read, if it is `mergeable`."""
         passes_if = any(node.bodies for node in self.between)
         return self.quantise.inputs[0] if passes_if else self.dequantise.outputs[0]
 
-    def _other_readers(self, graph: OnnxGraph) -> set[OnnxNode]:
+    def other_readers(self, graph: OnnxGraph) -> set[OnnxNode]:
         readers = {reader for name in self.values for reader in graph.consumers.get(name, ())}
         return readers - {self.dequantise, *self.between, self.quantise}
 
@@ -105,21 +106,29 @@ class Requantisation(NamedTuple):
         """Whether the sizes that onnxruntime can infer may decide if it merges the two."""
         operands = {name for node in self.between for name in node.inputs} - {"", *self.values}
         has_expand = any(node.kind == "Expand" for node in self.between)
-        is_shared = self._other_readers(graph) or not {*graph.results}.isdisjoint(self.values)
+        is_shared = self.other_readers(graph) or not {*graph.results}.isdisjoint(self.values)
         return has_expand or bool(is_shared) or not operands <= graph.constants.keys()
 
-    def may_merge(self, graph: OnnxGraph, facts: GraphFacts) -> bool:
-        """Whether onnxruntime would merge the two if it knew all the facts."""
-        if not all(_may_vanish(node, self.values, facts) for node in self.between):
-            return False
-        needed = set(graph.results)  # What the graph still reads once all static sizes are folded.
-        path = {self.dequantise, *self.between, self.quantise}
-        for node in reversed(graph.nodes):
-            sizes = facts.elements(node.outputs[0]) if node.kind in _READING_SHAPES else None
-            is_folded = sizes is not None and is_static(sizes)
-            if node not in path and not is_folded and not needed.isdisjoint(node.outputs):
-                needed.update(node.reads)
-        return needed.isdisjoint(self.values)
+
+def mergeable(graph: OnnxGraph, facts: GraphFacts) -> Iterator[Requantisation]:
+    """The requantisations that onnxruntime would merge if it knew all the facts."""
+    found = [*requantisations(graph)]
+    lasting = _nodes_left_after_folding(graph, facts) if found else set()
+    for each in found:
+        is_shared = lasting & each.other_readers(graph) or {*graph.results} & {*each.values}
+        if not is_shared and all(_may_vanish(node, each.values, facts) for node in each.between):
+            yield each
+
+
+def _nodes_left_after_folding(graph: OnnxGraph, facts: GraphFacts) -> set[OnnxNode]:
+    """The nodes that the results depend on, once each static shape is a constant."""
+
+    def is_folded(node: OnnxNode) -> bool:
+        sizes = facts.elements(node.outputs[0]) if node.kind in _READING_SHAPES else None
+        return sizes is not None and is_static(sizes)
+
+    others = evolve(graph, nodes=[node for node in graph.nodes if not is_folded(node)])
+    return set(others.without_dead(lambda node: False).nodes)
 
 
 def _may_vanish(node: OnnxNode, values: list[str], facts: GraphFacts) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 
 import onnx
 from attrs import evolve
@@ -63,7 +63,8 @@ class _GraphWriter:
         self._initializers_are_inputs = model.source.ir_version < FIRST_IR_WITH_DEFAULTS
         # Constants that move from subgraphs to the main graph.
         self._hoisted: dict[str, Constant] = {}
-        self._renamed: dict[str, str] = {}  # Results that are written under their output's name.
+        self._hoisted_by_key: dict[Hashable, str] = {}
+        self._renamed: dict[str, str] = {}  # Values that are written under another name.
         self._constants: dict[str, Constant] = {}
 
     def graph(self, graph: OnnxGraph, target: onnx.GraphProto, is_inner: bool = False) -> None:
@@ -102,12 +103,16 @@ class _GraphWriter:
     def _without_hoisted(self, graph: OnnxGraph) -> OnnxGraph:
         """Move the constants that a Constant node cannot hold to the main graph."""
         held = {name: c for name, c in graph.constants.items() if c.fits_a_node(self._opset)}
-        self._hoisted |= {name: c for name, c in graph.constants.items() if name not in held}
+        moved = {name: c for name, c in graph.constants.items() if name not in held}
+        for name, constant in moved.items():
+            first = self._hoisted_by_key.setdefault(constant.key or name, name)
+            if first == name:
+                self._hoisted[name] = constant
+            else:
+                self._renamed[name] = first
         # A subgraph must define its own outputs. Their names do not matter, only their order.
         outputs = [
-            with_name(output, self._names.fresh(output.name))
-            if output.name in self._hoisted
-            else output
+            with_name(output, self._names.fresh(output.name)) if output.name in moved else output
             for output in graph.outputs
         ]
         return evolve(graph, constants=held, outputs=outputs)
