@@ -414,12 +414,16 @@ def _overrides(model, r):
     return {name: np.asarray(np.where(a == 1, 0, 1), a.dtype) for name, a in arrays.items()}
 
 
-def _passes_checker(model, ranks):
+def _with_ranks(model, ranks):
     """The checker wants a rank for each output. They are left out elsewhere, as some vary."""
     model = copy.deepcopy(model)
     for value in model.graph.output:
         if not (tensor := value.type.tensor_type).HasField("shape"):
             value.CopyFrom(_value(value.name, tensor.elem_type, [None] * ranks[value.name]))
+    return model
+
+
+def _passes_checker(model):
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
@@ -464,9 +468,14 @@ def outcomes(seed, bindings=8):
         is_legal = _is_legal(model, graph.input_shapes(graph.base))
         yield "crashed" if is_legal else "illegal", f"seed {seed}: {error!r}"
         return
+    ranked = _with_ranks(model, ranks)
+    is_unchecked = not _passes_checker(_with_ranks(simple, ranks)) and _passes_checker(ranked)
+    if is_unchecked and not _is_legal(model, graph.input_shapes(graph.base)):
+        # A rank that is added afterwards may show the checker what is illegal in the original.
+        is_unchecked = not _passes_checker(simplify_onnx(ranked, assume=facts, fuse=fuse))
     checks = {
         "not settled": again != simple,
-        "unchecked": not _passes_checker(simple, ranks) and _passes_checker(model, ranks),
+        "unchecked": is_unchecked,
         "larger": _size(simple) > _size(model),
         "smaller": _size(simple) < _size(model),
     }

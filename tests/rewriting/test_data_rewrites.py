@@ -76,8 +76,8 @@ EXACT = [
     (f"t = Pad(x, around)  y = AveragePool{POOL}", None),  # The axis may be empty.
     (f"t = Pad(f, channels)  y = AveragePool{POOL}", None),
     (f"t = Pad(f, around)  y = MaxPool{POOL}", None),
-    (f"t = Pad(f, around, lowest)  y = MaxPool{POOL}", "MaxPool"),
-    (f"r = Relu(f)  t = Pad(r, around)  y = MaxPool{POOL}", "Relu MaxPool"),
+    (f"t = Pad(f, around, lowest)  y = MaxPool{POOL}", None),
+    (f"r = Relu(f)  t = Pad(r, around)  y = MaxPool{POOL}", None),
     ("t = Transpose<perm=[0,2,3,1]>(x)  u = Elu(t)  y = Transpose<perm=[0,3,1,2]>(u)", "Elu"),
     (
         """t = Transpose<perm=[0,2,3,1]>(x)  a = Add(t, p)  e = Sigmoid(a)  u = Mul(e, t)

@@ -149,6 +149,15 @@ def test_a_where_stays_if_the_sign_of_a_zero_that_it_drops_is_read(tail, stays):
     assert ("Where" not in operators(simplify_onnx(original, fuse=True))) == may_go
 
 
+@pytest.mark.parametrize(("before", "fill", "data"), [("Relu", 0, np.nan), ("Neg", "-inf", np.inf)])
+def test_a_max_pool_sees_its_padding_beside_elements_that_are_not_finite(before, fill, data):
+    original = model(f"""g (float[1,1,3,3] x) => (float[1,1,4,4] y)
+        <int64[8] pads = {{0,0,1,1,0,0,1,1}}, float fill = {{{fill}}}> {{
+        a = {before}(x)  b = Pad(a, pads, fill)  y = MaxPool<kernel_shape=[2,2]>(b) }}""")
+    feeds = {"x": np.full((1, 1, 3, 3), data, "f4")}
+    np.testing.assert_array_equal(run(simplify_onnx(original), feeds), run(original, feeds))
+
+
 @pytest.mark.parametrize("trips", [0, 2])
 def test_fixing_a_dim_does_not_change_what_a_loop_without_a_trip_stacks(trips):
     original = model("""g (float[n,4] x, int64 k) => (float[?,?] y)

@@ -1,4 +1,7 @@
-"""Rewrites that join a Pad with another, or with the padding of the window that follows it."""
+"""Rewrites that join a Pad with another, or with the padding of the window that follows it.
+
+No Pad joins a MaxPool. onnxruntime would then give other results for windows of NaN or -inf.
+"""
 
 from __future__ import annotations
 
@@ -81,7 +84,7 @@ def _pool_padding(editor: RewriteEditor, node: OnnxNode) -> _Padding | None:
     onnxruntime also refuses to pool an empty axis, which the Pad may have filled.
     """
     padding, kernel = _window_padding(editor, node), node.get_ints("kernel_shape")
-    if padding is None or not kernel or len(node.outputs) > 1 or node.get_int("ceil_mode"):
+    if padding is None or not kernel or node.get_int("ceil_mode"):
         return None
     if max(node.get_ints("dilations") or [1]) > 1 or (padding.amounts >= kernel).any():
         return None
@@ -97,16 +100,3 @@ def padded_average(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
     counts_own_pads = node.get_int("count_include_pad") or not any(node.get_ints("pads") or ())
     is_right = padding and padding.fill == 0 and counts_own_pads
     return _padded(node, padding, count_include_pad=1) if padding and is_right else None
-
-
-@rewrite("MaxPool")
-def padded_maximum(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
-    """MaxPool(Pad(x, p)) = MaxPool(x) with p added to its pads, if no element is below the fill.
-
-    So zeros can go only after an operator whose results are never negative.
-    """
-    padding = _pool_padding(editor, node)
-    if padding is None:
-        return None
-    least = 0 if editor.producer(padding.data, "Relu", "Exp") else -np.inf
-    return _padded(node, padding) if padding.fill <= least else None
