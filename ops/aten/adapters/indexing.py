@@ -52,6 +52,7 @@ def narrow(
     axis = op.axis(dim, x.rank)
     size = x.shape[axis]
     if isinstance(start, TensorType):
+        op.require(length <= size, f"{length} elements do not fit size {size}")
         start = indices_of(op, start)[0]
     first = op.simplify(from_front(start, size))
     for condition in (first >= 0, length >= 0, first + length <= size):
@@ -123,7 +124,7 @@ def masked_index_put(
     values: TensorType,
 ) -> TensorType:
     with suppress(Unknown):
-        if op.assume(x.size >= 1):
+        if op.assume(x.size >= 1) or op.constant(x.size >= 1):
             written = TensorType(broadcast_shapes(op, values.shape, mask.shape), x.dtype)
             index_put(op, x, [index and positions_in(1, index) for index in indices], written)
     return x.like()

@@ -225,7 +225,7 @@ adapter("affine_grid_generator")(images.affine_grid)
 
 @adapter("pixel_unshuffle")
 def pixel_unshuffle(op: Context, x: TensorType, factor: int, *, device: str = "cpu") -> TensorType:
-    for size in x.shape if device == "cpu" else ():
+    for size in x.shape if device == "cpu" and factor != 1 else ():
         op.require(size >= 1, "torch's CPU kernel leaves the shape of an empty input unchanged")
     return images.space_to_depth(op, x, factor)
 

@@ -54,7 +54,7 @@ _SUBTRACTING = """
 _REFUSED = {
     "bool": f"""
         neg negative positive addcmul matmul linear index_reduce poisson_nll_loss corrcoef
-        cov linalg_vander reflection_pad#d replication_pad#d {_PRODUCTS} {_CONVOLUTIONS}
+        cov linalg_vander tensordot reflection_pad#d replication_pad#d {_PRODUCTS} {_CONVOLUTIONS}
     """,
     "complex": f"""
         lt le gt ge less less_equal greater greater_equal max min amax amin aminmax maximum minimum
@@ -90,7 +90,7 @@ _REFUSED = {
         _upsample_bilinear2d_aa _upsample_bicubic2d_aa
     """,
     "bool uint8 int8 int16 int32 complex": "avg_pool#d",
-    "uint8": "gradient",
+    "bool uint8": "gradient",
     f"{_INTEGERS} {_HALVES}": f"""
         cholesky linalg_cholesky linalg_cholesky_ex cholesky_inverse inverse linalg_inv
         linalg_inv_ex linalg_tensorinv pinverse linalg_pinv det linalg_det logdet slogdet
@@ -125,7 +125,7 @@ _REFUSED_ON_CPU = {
 # For these, the tables above speak of the first tensor, whatever the dtypes of the others.
 _DECIDED_BY_FIRST = """
     cross_entropy_loss binary_cross_entropy_with_logits huber_loss soft_margin_loss
-    hinge_embedding_loss rms_norm normal bincount cov linalg_solve_triangular
+    hinge_embedding_loss rms_norm normal bincount cov linalg_solve_triangular gradient
 """
 
 # The operands of these are not promoted, and must have one dtype.
@@ -138,7 +138,7 @@ _UNPROMOTED = f"""
 """
 # In these, only the named ones must.
 _PARTLY_UNPROMOTED = {
-    "input weight": _CONVOLUTIONS,
+    "input weight bias": _CONVOLUTIONS,
     "self end": "lerp",
     "self target": "binary_cross_entropy",
     "query key value": "scaled_dot_product_attention",
@@ -297,19 +297,12 @@ def norm_weights(
 
 @precondition("linear")
 def linear_bias(op: Context, *, input: TensorType, bias: Weight) -> None:
-    """For other ranks, torch may add the bias in a step of its own, which promotes."""
-    if bias is not None and input.rank == 2:
+    """Unless the input is a matrix, torch adds a scalar in a step of its own, which promotes."""
+    if bias is not None and (bias.rank or input.rank == 2):
         op.same_dtype([input, bias])
 
 
-@precondition("conv#d")
-def convolution_bias(op: Context, *, x: TensorType, bias: Weight, padding: object) -> None:
-    """With "same" or "valid" as the padding, some kernels convert the bias."""
-    if bias is not None and not isinstance(padding, str):
-        op.same_dtype([x, bias])
-
-
-@precondition("gather index_select amax amin multinomial mm bmm")
+@precondition("gather index_select amax amin multinomial mm bmm complex polar")
 def unconverted_output(op: Context, *, result: TensorType, out: Weight = None) -> None:
     if out is not None:
         op.same_dtype([result, out])
@@ -431,4 +424,29 @@ def singular_values(op: Context, *, x: TensorType, ord: object, dtype: DType | N
 @precondition("linspace logspace")
 def real_steps(op: Context, *, start: object, end: object, result: TensorType) -> None:
     if is_complex(result_type([start, end])):
-        _refuse_in(result, f"{_INTEGERS} float")
+        op.require(result.dtype is None or is_complex(result.dtype), "the limits are complex")
+
+
+@precondition("ldexp")
+def exponents(op: Context, *, x: TensorType, other: TensorType, device: str) -> None:
+    if device == "cpu" and is_float(x.dtype):
+        _refuse_in(other, "bool")
+
+
+@precondition("matrix_power linalg_matrix_power")
+def matrix_powers(op: Context, *, x: TensorType, n: int) -> None:
+    """A negative power inverts the matrix, and those of 0 and 1 compute nothing."""
+    if isinstance(n, int) and n not in (0, 1):
+        _refuse_in(x, f"{_INTEGERS} {_HALVES}" if n < 0 else "bool")
+
+
+@precondition("poisson_nll_loss")
+def stirling_term(op: Context, *, target: TensorType, full: bool) -> None:
+    if full:
+        _refuse_in(target, "bool complex")
+
+
+@precondition("rrelu")
+def random_slopes(op: Context, *, x: TensorType, training: bool, device: str) -> None:
+    if training and device == "cpu":
+        _refuse_in(x, "float16")

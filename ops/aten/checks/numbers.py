@@ -10,7 +10,7 @@ from symshape.algebra import Dim, ShapeError
 from symshape.algebra.expressions.scalars import is_real
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
-from symshape.ops.aten.decoding import Ints, is_float, listed, per_axis, precondition
+from symshape.ops.aten.decoding import INT64, Ints, is_float, listed, per_axis, precondition
 from symshape.ops.values.overflow import integer_range
 
 _LARGEST_FLOATS = {
@@ -101,6 +101,13 @@ def scales(op: Context, *, result: TensorType, alpha: object, beta: object) -> N
     scale(op, result=result, alpha=beta)
 
 
+@precondition("arange")
+def whole_step(op: Context, *, result: TensorType, device: str, step: object = 1) -> None:
+    """For int64, the CPU first rounds the step toward 0."""
+    if device == "cpu" and result.dtype == INT64 and isinstance(step, float):
+        op.require(abs(step) >= 1, f"a step of {step} is 0 in int64")
+
+
 @precondition("pow")
 def exponent(op: Context, *, result: TensorType, exponent: object) -> None:
     if result.dtype is not None and result.dtype.kind in "iu" and isinstance(exponent, int):
@@ -134,6 +141,7 @@ def _require_convertible(
 precondition("masked_fill index_fill scatter pad constant_pad_nd threshold")(
     partial(_require_convertible, "value")
 )
+precondition("_unsafe_masked_index")(partial(_require_convertible, "fill"))
 
 
 @precondition("fill full full_like new_full")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from symshape.algebra import Dim, all_of, eq
+from symshape.algebra import Dim, all_of, eq, total
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.aten.adapters.signals import sliding_pool
@@ -23,6 +23,10 @@ _RANKS = {
         narrow.start
     """,
     (0, 1): "index_fill.index prelu.weight quantile.q nanquantile.q",
+    (1, _ANY): """
+        native_batch_norm.running_var _native_batch_norm_legit.running_var
+        _batch_norm_with_update.running_var
+    """,
     (1, 2): "embedding_bag.indices ctc_loss.targets",
     (2, 2): "embedding_renorm.self",
     (2, 3): "adaptive_avg_pool1d.self",
@@ -100,6 +104,19 @@ def norm_order(op: Context, *, x: TensorType, ord: object, dim: Ints | None) -> 
         op.require(x.shape[axes[0]] >= 1, f"a norm of order {ord} needs an element")
 
 
+@precondition("renorm")
+def slice_norms(op: Context, *, x: TensorType, p: object, dim: int) -> None:
+    others = [size for axis, size in enumerate(x.shape) if axis != dim % x.rank]
+    for size in others if p == float("inf") else ():
+        op.require(size >= 1, "an infinite norm needs an element")
+
+
+@precondition("segment_reduce")
+def segments(op: Context, *, lengths: Weight, unsafe: bool) -> None:
+    if lengths is not None and not unsafe:
+        op.require(lengths.size >= 1, "there must be a segment")
+
+
 @precondition("linalg_norm")
 def vector_or_matrix_norm(op: Context, *, x: TensorType, ord: object, dim: Ints | None) -> None:
     count = len(listed(dim)) if dim is not None else x.rank if ord is not None else 1
@@ -135,6 +152,11 @@ def bin_weights(op: Context, *, x: TensorType, weights: Weight) -> None:
 @precondition("embedding_bag _embedding_bag")
 def sample_weights(op: Context, *, indices: TensorType, per_sample_weights: Weight) -> None:
     require_count(op, per_sample_weights, indices.size, "the weights")
+
+
+@precondition("embedding_renorm")
+def renormalised_rows(op: Context, *, x: TensorType, indices: TensorType) -> None:
+    op.require_unless_empty(x.shape[0] >= 1, indices.shape, "the table has no rows")
 
 
 @precondition("multinomial")
@@ -180,6 +202,21 @@ def slopes(op: Context, *, x: TensorType, weight: TensorType) -> None:
 def channels(op: Context, *, x: TensorType, weight: Weight) -> None:
     if weight is not None:
         op.require(weight.size >= 1, "a layer with weights needs a channel")
+
+
+@precondition("instance_norm")
+def instances(op: Context, *, x: TensorType, weight: Weight) -> None:
+    if weight is not None:
+        op.require(x.shape[0] >= 1, "a layer with weights needs a sample")
+
+
+@precondition("scaled_dot_product_attention")
+def mask_rank(
+    op: Context, *, query: TensorType, attn_mask: Weight, dropout_p: object, device: str
+) -> None:
+    """The CPU reads a mask's last two axes when it chooses a kernel for heads without dropout."""
+    if device == "cpu" and query.rank == 4 and attn_mask is not None and dropout_p == 0:
+        op.require_unless_empty(attn_mask.rank >= 2, query.shape, "the mask needs two axes")
 
 
 @precondition("bilinear")
@@ -359,6 +396,8 @@ def ctc_lengths(
     batch = x.shape[1] if x.rank == 3 else 1
     if targets.rank == 2:
         op.same([targets.shape[0], batch], "the batches of the input and the targets")
+    elif x.rank == 3 and not isinstance(target_lengths, TensorType):
+        op.same([targets.size, total(target_lengths)], "the targets and their total length")
     for lengths, most in ((input_lengths, x.shape[0]), (target_lengths, targets.shape[-1])):
         count = lengths.size if isinstance(lengths, TensorType) else len(lengths)
         op.require(eq(count, batch), "there must be a length for each sample")
