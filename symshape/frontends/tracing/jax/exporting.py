@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import reduce
 from typing import TypeVar
 
@@ -32,7 +31,7 @@ from symshape.frontends.tracing.recording import Recording
 
 Formula = TypeVar("Formula", Dim, Truth)
 
-_MAX_CONSTRAINTS = 64  # Finding each lemma takes one run of the code.
+_MAX_CONSTRAINTS = 64  # Finding each further one takes one run of the code.
 
 
 def dynamic_shapes(call: JaxCall, recording: Recording, facts: Facts) -> dict[str, object]:
@@ -70,31 +69,38 @@ def dynamic_shapes(call: JaxCall, recording: Recording, facts: Facts) -> dict[st
         function, specs = call.abstract(
             recording.builder, lambda size: jax.export.symbolic_shape(written(size), scope=scope)[0]
         )
-        jax.eval_shape(function, *specs)
+        jax.export.export(jax.jit(function))(*specs)
 
-    while len(constraints) < _MAX_CONSTRAINTS and (lemma := _missing_lemma(run, roots, known)):
-        if lemma in constraints:
+    while len(constraints) < _MAX_CONSTRAINTS and (new := _missing_constraint(run, roots, known)):
+        if new in constraints:
             break
-        constraints.append(lemma)
+        constraints.append(new)
     return {"shapes_specs": tuple(call.map_arguments(spec).values()), "constraints": constraints}
 
 
-def _missing_lemma(run: Callable[[], None], roots: _Roots, facts: Facts) -> str | None:
-    """If JAX fails on its own dims, the last comparison that it could not prove, and we can.
+def _missing_constraint(run: Callable[[], None], roots: _Roots, facts: Facts) -> str | None:
+    """If JAX fails on its own dims, the answer to the last comparison that it could not decide.
 
     JAX does not see that `ceil(n/2)` and `(n - 1)//2 + 1` are equal, for example. As a constraint
-    this excludes no size, and lets JAX go on.
+    this excludes no size, and lets JAX go on. If the answer depends on the sizes, as where JAX
+    compiles `qr` differently for wide matrices, the constraint takes the example's side.
     """
     unproven: list[tuple[str, internals.JaxObject]] = []
-    with suppress(Exception):  # An error that no lemma cures is left for `jax.export` to report.
+    try:
         with internals.export_comparisons_watched(lambda *question: unproven.append(question)):
             run()
+    except Exception as error:  # One that no constraint cures is left for `jax.export` to report.
+        is_undecided = isinstance(error, jax.errors.InconclusiveDimensionOperation)
+    else:
         return None
     variables = {root.name: root for root in roots.example}
     for operator, difference in reversed(unproven):
         value = internals.export_formula(difference, variables)
         if operator == ">=":
-            if (verdict := facts.prove(value >= 0)) is not None:
+            verdict = facts.prove(value >= 0)
+            if verdict is None and is_undecided and difference is unproven[-1][1]:
+                verdict = bool(value_at(value >= 0, roots.example))
+            if verdict is not None:
                 return f"{difference} >= 0" if verdict else f"{difference} <= -1"
         elif (terms := internals.export_terms(difference)) and facts.holds(eq(value, 0)):
             term, factor = max(terms, key=lambda pair: (abs(pair[1]) == 1, len(str(pair[0]))))

@@ -50,6 +50,15 @@ def test_the_zoo_agrees_and_its_models_export(name):
         assert str(output.shape[0]) == "b"
 
 
+@pytest.mark.parametrize(("example", "other"), [((5, 3), (9, 2)), ((3, 5), (2, 9))])
+def test_an_export_that_compares_sizes_takes_the_example_s_side(example, other):
+    qr = jax.numpy.linalg.qr
+    trace = ss.trace(qr, "m, n", dict(zip("mn", example, strict=True)), library="jax")
+    specs = jax.export.symbolic_args_specs((jax.numpy.ones(example),), **trace.dynamic_shapes())
+    exported, x = jax.export.export(jax.jit(qr))(*specs), jax.numpy.ones(other)
+    assert [part.shape for part in exported.call(x)] == [part.shape for part in qr(x)]
+
+
 @pytest.mark.parametrize(
     ("name", "constraints"),
     [
