@@ -12,7 +12,7 @@ from attrs import frozen
 from symshape.algebra import ShapeError
 from symshape.engine.ir import Op, Opaque, Outputs, as_tensor_type, signature_of
 from symshape.engine.ir.context import Context
-from symshape.engine.ir.registry import Rule
+from symshape.engine.ir.registry import Registry, Rule
 from symshape.engine.ir.rule_op import Slot, map_arguments
 from symshape.engine.ir.types import DType, TensorType, Unknown, Value
 from symshape.ops.aten.decoding import (
@@ -203,6 +203,20 @@ class AtenOp(Op):
         kinds = self.operator.returns
         count = 1 if self.outputs is None else self.outputs
         return [unknown(op, kinds[min(index, len(kinds) - 1)]) for index in range(count)]
+
+
+def helper_op(
+    rules: Registry,
+    setting: Setting,
+    rule: str,
+    *args: object,
+    name: str = "",
+    returns: str = "Tensor",
+) -> AtenOp:
+    """An op that stands for no call of torch, such as a check. Reports show it under `name`."""
+    return AtenOp(
+        Operator(name or rule, rules.find(rule), returns=(returns,)), args, {}, None, setting
+    )
 
 
 def _shown(argument: object) -> object:

@@ -43,7 +43,7 @@ _SPLITS = "split split_with_sizes unsafe_split unsafe_split_with_sizes chunk uns
 _VIEWS = frozenset(f"""
     {_RESHAPES} {_TRANSPOSES} {_CONVERSIONS} {_DROPOUTS} {_SPLITS} tensor_split unbind view_as
     reshape_as expand broadcast_to expand_as slice select narrow unfold einsum identity
-    view_as_real view_as_complex
+    strided view_as_real view_as_complex
 """.split())  # fmt: skip
 
 _EDGES: dict[str, Edge] = {
@@ -115,7 +115,9 @@ aten("""
     rsub div divide true_divide clamp clip where masked_fill copy fill zero scalar_tensor
     fake_quantize_per_tensor_affine
 """)(computing.elementwise)  # fmt: skip
-regions("tag::pointwise prims::convert_element_type python::identity")(computing.elementwise)
+regions("tag::pointwise prims::convert_element_type python::identity python::strided")(
+    computing.elementwise
+)
 aten(f"{_CONVERSIONS} clone _to_copy _lazy_clone")(computing.converted)
 aten("log_sigmoid_forward")(lambda op: [computing.elementwise(op)])
 aten("tril triu")(computing.triangle)

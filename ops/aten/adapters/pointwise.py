@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from symshape.algebra import Cond, Expr, Int, Real
+from symshape.algebra import Cond, Expr, Int, Real, all_of
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType
@@ -178,10 +178,16 @@ adapter("chalf")(lambda op, x: TensorType(x.dims, named("complex32")))
 adapter("polygamma special_polygamma")(lambda op, n, x: x.like(to_float(x.dtype)))
 adapter("frexp")(lambda op, x: [x.like(), x.like("int32")])
 adapter("rrelu_with_noise_functional")(lambda op, x, noise: [x.like(), noise.like()])
-adapter("native_dropout")(lambda op, x: [x.like(), x.like(BOOL)])
 adapter("log_sigmoid_forward")(
     lambda op, x, *, device: [x.like(), x.like() if device == "cpu" else TensorType([0], x.dtype)]
 )
+
+
+@adapter("native_dropout")
+def native_dropout(op: Context, x: TensorType, *, device: str) -> list[TensorType]:
+    """For an empty input, the CPU's kernel gives the mask the input's dtype."""
+    filled = device != "cpu" or x.dims is None or all_of(size >= 1 for size in x.shape)
+    return [x.like(), x.like(BOOL) if op.assume(filled) or op.constant(filled) else x.like()]
 
 
 @adapter("normal")

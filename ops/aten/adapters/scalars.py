@@ -97,9 +97,9 @@ for _name in (*_PLAIN.split(), *COMPARISONS, *ROUNDINGS, *_RENAMED):
 adapter("lshift", "python")(lambda op, a, b: a * _calculate(op, "pow", (2, b)))
 adapter("rshift", "python")(lambda op, a, b: a // _calculate(op, "pow", (2, b)))
 adapter("pos identity", "python")(lambda op, value: value)
-# This gives a constant the strides and the offset that it has in torch, as `as_strided` would.
-adapter("strided", "python")(lambda op, constant: constant)
-adapter("unread_guard", "python")(lambda op, message: op.note("unknown", message))
+# This gives a tensor the strides and the offset that it has in torch, as `as_strided` would.
+adapter("strided", "python")(lambda op, x: x)
+adapter("unread_guard unchecked", "python")(lambda op, message: op.note("unknown", message))
 adapter("getitem", "python")(lambda op, items, index: items[index])
 adapter(" ".join(f"_sym_{f} {f}" for f in ("log2", "sin", "cos", "tan", "tanh")), "python")(
     lambda op: UNKNOWN_FLOAT

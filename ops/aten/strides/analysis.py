@@ -23,7 +23,7 @@ from symshape.algebra import (
     select,
     terms_of,
 )
-from symshape.engine.ir import Dims, Graph, Node, TensorType, Unknown, Value
+from symshape.engine.ir import Dims, Graph, Node, Slot, TensorType, Unknown, Value
 from symshape.ops.aten.calls import AtenOp
 from symshape.ops.aten.strides.calls import Call, Sharing, StrideRule
 from symshape.ops.aten.strides.layout import Layout, allocated
@@ -73,7 +73,7 @@ class StrideAnalysis:
         self.graph, self._contiguous = graph, contiguous
         self._rules: dict[Hashable, StrideRule] = {}
         self._origins: dict[str, Origin | None] = {}
-        self._contiguities: dict[Hashable, bool | None] = {}
+        self._contiguities: dict[Hashable, bool | Slot] = {}
         self._plain: dict[str, bool] = {}
         self._roots: dict[frozenset[Truth], SizeCase | None] = {}
         self._version, self._renewals = graph.facts.version, 0
@@ -114,9 +114,10 @@ class StrideAnalysis:
             if (key := (node.op, *inputs)) not in self._contiguities:
                 result = graph.values[node.outputs[0]]
                 self._contiguities[key] = contiguity(node.op, self.rule(node), inputs, result)
-            if (verdict := self._contiguities[key]) is not None:
+            if isinstance(found := self._contiguities[key], bool):
+                verdict = found
                 break
-            name = node.inputs[0]
+            name = node.inputs[found.index]
         self._plain.update(dict.fromkeys(chain, verdict))
         return verdict
 

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from symshape.algebra import Truth, all_of, any_of, eq, negate, prod, total
-from symshape.engine.ir import Dims, Node, TensorType, Unknown
+from symshape.engine.ir import Dims, Node, Op, TensorType, Unknown
 from symshape.engine.ir.registry import expand_names
 from symshape.engine.ir.types import is_empty
 from symshape.ops.aten.calls import AtenOp
@@ -48,6 +48,11 @@ class Reason(NamedTuple):
     name: str
     message: str
 
+    @property
+    def doubt(self) -> str:
+        """The diagnostic for a node that cannot be checked."""
+        return f"the strides are not known, so torch may say: {self.message}"
+
 
 _NO_VIEW = Reason(
     "view_without_contiguous", "the strides allow no such view; use reshape, or contiguous first"
@@ -67,15 +72,21 @@ class Need(NamedTuple):
     reason: Reason
 
 
+def has_needs(op: Op) -> bool:
+    """Whether torch may refuse an op for its inputs' strides: it is a write, or a checked view."""
+    return isinstance(op, AtenOp) and (bool(op.operator.written) or name_of(op) in CHECKED_VIEWS)
+
+
 def needs_of(analysis: StrideAnalysis, node: Node) -> Iterator[Need]:
-    """What a node that writes, or is in `CHECKED_VIEWS`, needs of its inputs' strides."""
+    """What a node that `has_needs` needs of its inputs' strides."""
     assert isinstance(node.op, AtenOp)
     name, values = name_of(node.op), analysis.graph.values
     if not node.outputs or not isinstance(result := values[node.outputs[0]], TensorType):
         return
     x = node.inputs[source_of(node.op, 0)]
     given = values[x]
-    assert isinstance(given, TensorType)
+    if not isinstance(given, TensorType) or given.dims is None or result.dims is None:
+        return  # Whatever made the rank unknown has a diagnostic already.
 
     def need(question: Callable[[SizeCase], Truth], filled: Dims, reason: Reason) -> Need:
         try:

@@ -10,7 +10,7 @@ from symshape.ops.aten.adapters import pointwise
 from symshape.ops.aten.calls import AtenOp
 from symshape.ops.aten.strides import einsum, kernels, views
 from symshape.ops.aten.strides.calls import RULES, Call, Sharing, StrideRule, arguments_of
-from symshape.ops.aten.strides.layout import Layout
+from symshape.ops.aten.strides.layout import CONTIGUOUS, Layout
 
 
 def _unknown(call: Call) -> Layout:
@@ -58,7 +58,8 @@ def rule_for(op: Op, inputs: Sequence[Value], results: Sequence[Value]) -> Strid
         if found and found.sharing is Sharing.ALWAYS:  # a view in place, such as `unsqueeze_`
             return found
         return UNKNOWN if name in ("resize_", "resize_as_", "set_") else IN_PLACE
-    if name == f"{functional}_copy":
+    is_packed = name == "clone" and op.kwargs.get("memory_format") == CONTIGUOUS
+    if is_packed or name == f"{functional}_copy":
         return CONTIGUOUS_RESULT
     if name in ("to", "type_as"):
         return _conversion(op, inputs[0], results[0])
@@ -72,8 +73,8 @@ def rule_for(op: Op, inputs: Sequence[Value], results: Sequence[Value]) -> Strid
     return found or RULES.get(name, UNKNOWN)
 
 
-def contiguity(op: Op, rule: StrideRule, inputs: Sequence[Value], result: Value) -> bool | None:
-    """True if a result is always contiguous, None if it is when the first input is, else False."""
+def contiguity(op: Op, rule: StrideRule, inputs: Sequence[Value], result: Value) -> bool | Slot:
+    """True if a result is always contiguous, the input on which that depends, or else False."""
     if not isinstance(op, AtenOp):
         return False
     given, name = arguments_of(op), name_of(op)
@@ -81,11 +82,14 @@ def contiguity(op: Op, rule: StrideRule, inputs: Sequence[Value], result: Value)
         return False
     if rule == CONTIGUOUS_RESULT or name == "contiguous":
         return True
-    # The first operand orders the axes, unless it is broadcast.
-    is_led = rule == POINTWISE and name != "rsub" and _dims(inputs[0]) == _dims(result)
+    if rule == POINTWISE and name != "rsub":
+        # The first operand that has several axes orders them, unless it is broadcast.
+        leader = next((i for i, x in enumerate(inputs) if (_rank(x) or 0) > 1), 0)
+        return _dims(inputs[leader]) == _dims(result) and Slot(leader)
+    is_unexpanded = name == "expand" and _dims(inputs[0]) == _dims(result)
     is_leading_part = name in _PICKING and given["dim"] == 0
     keeps_order = rule in (SAME, IN_PLACE) or name in _KEEPING_THE_ORDER
-    return None if is_led or is_leading_part or keeps_order else False
+    return (is_unexpanded or is_leading_part or keeps_order) and Slot(0)
 
 
 def source_of(op: AtenOp, position: int) -> int:

@@ -193,8 +193,10 @@ def unfold(call: Call, x: Layout, dim: int, size: Dim, step: Dim) -> Layout:
 
 
 @view("as_strided python::strided")
-def as_strided(call: Call, x: Layout, size: object, strides: Ints, offset: Dim | None) -> Layout:
-    if offset is None and x.known_strides is None:
+def as_strided(
+    call: Call, x: Layout, size: object, strides: Ints | None, offset: Dim | None
+) -> Layout:
+    if strides is None or (offset is None and x.known_strides is None):
         raise Unknown
     return x.strided(call.shape, listed(strides), 0 if offset is None else offset - x.offset)
 

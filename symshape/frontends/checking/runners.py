@@ -23,6 +23,7 @@ from symshape.frontends.tracing.patches import (
     namespaces_of,
     replaced,
     shadowed_attributes,
+    shadowed_everywhere,
     shadowed_globals,
     type_tests,
 )
@@ -139,6 +140,7 @@ class _NumPyRunner:
         with (
             _numpy_on_symbols(next(iter(tensors.values()))),
             shadowed_globals(namespaces_of(code_of(self._function)), _TYPE_TESTS),
+            shadowed_everywhere(_TYPE_TESTS),
             _concrete_uses() as uses,
         ):
             try:

@@ -30,6 +30,7 @@ class RecordedTensor:
     """A tensor's type as export recorded it. A dynamic size is a formula over torch's symbols."""
 
     shape: tuple[int | sympy.Expr, ...]
+    strides: tuple[int | sympy.Expr, ...]
     dtype: torch.dtype
     device: str
 
@@ -53,7 +54,10 @@ def recorded_value(node: Node) -> object:
 
     def convert(value: object) -> object:
         if isinstance(value, torch.Tensor):
-            return RecordedTensor(tuple(map(convert, value.shape)), value.dtype, value.device.type)
+            strides = value.stride() if value.layout == torch.strided else ()
+            return RecordedTensor(
+                _sizes(value.shape), _sizes(strides), value.dtype, value.device.type
+            )
         if isinstance(value, list | tuple):
             return tuple(map(convert, value))
         if isinstance(value, torch.SymInt | torch.SymBool):
@@ -61,6 +65,10 @@ def recorded_value(node: Node) -> object:
         return UNKNOWN_FLOAT if isinstance(value, torch.SymFloat) else value
 
     return convert(node.meta.get("val"))
+
+
+def _sizes(sizes: Sequence[torch.SymInt]) -> tuple[int | sympy.Expr, ...]:
+    return tuple([size if type(size) is int else size.node.expr for size in sizes])
 
 
 def attribute(node: Node) -> Graph | torch.Tensor:

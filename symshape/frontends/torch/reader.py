@@ -29,7 +29,8 @@ from symshape.frontends.torch.programs import (
     recorded_value,
 )
 from symshape.frontends.torch.schemas import DROPOUTS, dtype_of, operator_info, plain
-from symshape.ops.aten.calls import AtenOp, Operator, Setting
+from symshape.frontends.torch.strides import layout_node, stride_checks
+from symshape.ops.aten.calls import AtenOp, Operator, Setting, helper_op
 from symshape.ops.aten.decoding import UNKNOWN_FLOAT
 from symshape.ops.conversions import leaves
 
@@ -66,11 +67,19 @@ def build(program: ExportedGraph, engine: SymbolEngine | None, use_meta: bool) -
         device = next((x.device for x in tensors if x.device != "cpu"), "cpu")
         setting = Setting(device, np.dtype(dtype_of(torch.get_default_dtype())))
         reader = FxReader(builder.engine.rules, setting, dims if use_meta else None)
-        body = reader.body(program.graph)
-        builder.extend(body.nodes)
+        layouts = {
+            name: node
+            for name, x in examples.items()
+            if isinstance(x, RecordedTensor)
+            and (node := layout_node(builder, name, x, dims.symbols, setting))
+        }
+        inputs = [layouts[name].outputs[0] if name in layouts else name for name in examples]
+        body = reader.body(program.graph, inputs)
+        builder.extend([*layouts.values(), *body.nodes])
+        builder.extend([*stride_checks(builder, setting)])
         # Guards come last, so that a condition which an operator also needs is reported as a
         # constraint.
-        _state_guards(builder, program, list(dims.inputs.values()), reader)
+        _state_guards(builder, program, list(dims.inputs.values()), setting)
         results = zip(body.outputs, program.is_user_output, strict=True)
         names = [name for name, is_users in results if is_users]
         builder.output(*(name for name in names if builder.values[name] is not None))
@@ -78,7 +87,7 @@ def build(program: ExportedGraph, engine: SymbolEngine | None, use_meta: bool) -
 
 
 def _state_guards(
-    builder: GraphBuilder, program: ExportedGraph, inputs: list[Value], reader: FxReader
+    builder: GraphBuilder, program: ExportedGraph, inputs: list[Value], setting: Setting
 ) -> None:
     sources = dict.fromkeys(program.guards)
     paths = inputs_by_path(program, inputs)
@@ -88,7 +97,8 @@ def _state_guards(
             condition = read_guard(source, paths)
         except ShapeError as error:
             message = f"cannot read export's guard {source!r}, so it is not checked: {error}"
-            builder.extend([reader.unread_guard(message, label)])
+            op = helper_op(builder.engine.rules, setting, "python::unread_guard", message)
+            builder.extend([Node(op, (), (), label)])
         else:
             if condition is not True:
                 builder.guard(condition, label)
@@ -121,8 +131,9 @@ class FxReader:
         self._bases: dict[str, str] = {}
         self._written: set[str] = set()
 
-    def body(self, graph: fx.Graph) -> Subgraph:
-        inputs = [node.name for node in graph.find_nodes(op="placeholder")]
+    def body(self, graph: fx.Graph, inputs: Sequence[str] = ()) -> Subgraph:
+        """`inputs` name the values of the placeholders, which by default keep their own names."""
+        inputs = inputs or [node.name for node in graph.find_nodes(op="placeholder")]
         outer = self._nodes, self._bases, self._written, self._names, self._identities
         self._nodes, self._bases, self._written = [], {}, set()
         self._names, self._identities = {}, _Identities()
@@ -163,13 +174,7 @@ class FxReader:
         return name
 
     def _helper(self, name: str, *args: object) -> AtenOp:
-        """The op for one of our own helper operators, which correspond to no FX node."""
-        called = Operator(f"python::{name}", self._rules.find(f"python::{name}"))
-        return AtenOp(called, args, {}, None, self._setting)
-
-    def unread_guard(self, message: str, label: str) -> Node:
-        """A node whose only effect is a diagnostic."""
-        return Node(self._helper("unread_guard", message), (), (), label)
+        return helper_op(self._rules, self._setting, f"python::{name}", *args)
 
     def _call(self, node: fx.Node, prefix: str, taken: set[fx.Node]) -> None:
         """Convert one `call_function` node. This is the hot path of a build."""

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import builtins
 import dis
+import inspect
 import re
 import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType
 from typing import NamedTuple, Protocol
 
-from symshape.frontends.tracing.sites import enter, is_library_code, is_users, package_of
+from symshape.frontends.tracing.sites import enter, is_library_code, package_of
 
 _RAISES = ("RAISE_VARARGS", "RERAISE")
 _EXITS = ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE")
@@ -98,6 +100,22 @@ class _Flow:
         while self.instructions[position].opname in (*_JUMPS, "NOP", "NOT_TAKEN", "EXTENDED_ARG"):
             (position,) = self.successors(position)
         return position
+
+    def operands(self, position: int) -> list[list[dis.Instruction]]:
+        """The instructions for each side of a comparison, right first, up to any branch."""
+        found, end = list[list[dis.Instruction]](), position
+        for _ in range(2):
+            start, pushed = end, 0
+            while pushed < 1:
+                if self.instructions[start].is_jump_target:
+                    return found
+                start -= 1
+                step = self.instructions[start]
+                is_load = step.opname.startswith("LOAD_FAST")  # It may be half of an instruction.
+                pushed += 1 if is_load else dis.stack_effect(step.opcode, step.arg)
+            found.append(self.instructions[start:end])
+            end = start
+        return found
 
     # Checks
 
@@ -311,48 +329,46 @@ def is_loading_a_callee(frame: FrameType) -> bool:
     return dis.opname[operations[position]] == "LOAD_GLOBAL" and bool(operations[position + 1] & 1)
 
 
-def compares_identities(code: CodeType, namespace: Mapping[str, object]) -> bool:
-    """Whether a function with these globals may ask if two arrays are one object.
-
-    The user's functions and methods that it names are searched too.
-    """
-    pending, seen = [(code, namespace)], {code}
-    for code, namespace in pending:
-        is_comparing, compared_globals = _identity_tests(code)
-        values = [namespace.get(name, NotImplemented) for name in compared_globals]
-        # A global that is None may become an array.
-        if is_comparing or any(x is None or hasattr(type(x), "shape") for x in values):
-            return True
-        for callee in _callees(code, namespace) if is_users(code) else ():
-            if callee[0] not in seen:
-                seen.add(callee[0])
-                pending.append(callee)
-    return False
+def compares_identities(frame: FrameType) -> bool:
+    """Whether the function that a frame runs may apply `is` to two arrays."""
+    return any(
+        all(_may_be_an_array(path, frame.f_globals) for path in paths)
+        for paths in _identity_tests(frame.f_code)
+    )
 
 
-@lru_cache(maxsize=256)
-def _identity_tests(code: CodeType) -> tuple[bool, list[str]]:
-    """Whether it uses `id`, or `is` with a variable; and the globals that it compares with."""
-    steps = pairwise(dis.opname[step] for step in code.co_code[::2] if step)  # 0 is a cache entry.
-    kinds = {operand for operand, test in steps if test == "IS_OP"} - {"LOAD_CONST"}
-    is_comparing = not {"id", "is_", "is_not"}.isdisjoint(code.co_names)
-    if is_comparing or kinds != {"LOAD_GLOBAL"}:
-        return is_comparing or bool(kinds), []
-    pairs = pairwise(_flow_of(code).instructions)
-    operands = [operand for operand, test in pairs if test.opname == "IS_OP"]
-    return False, [operand.argval for operand in operands if operand.opname == "LOAD_GLOBAL"]
+@lru_cache(maxsize=1024)
+def _identity_tests(code: CodeType) -> list[list[list[str]]]:
+    """For each `is` that may compare arrays, those of its operands that are globals, as paths."""
+    if not {"is_", "is_not"}.isdisjoint(code.co_names):
+        return [[]]
+    if dis.opmap["IS_OP"] not in code.co_code[::2]:
+        return []
+    flow = _flow_of(code)
+    tests = [flow.operands(at) for at, x in enumerate(flow.instructions) if x.opname == "IS_OP"]
+    return [
+        [[step.argval for step in operand] for operand in operands if _is_a_global(operand)]
+        for operands in tests
+        if not any(map(_is_no_array, operands))
+    ]
 
 
-def _callees(
-    code: CodeType, namespace: Mapping[str, object]
-) -> Iterator[tuple[CodeType, Mapping[str, object]]]:
-    """The user's code that a function defines, or names in its file, its class or a module."""
-    yield from ((inner, namespace) for inner in code.co_consts if type(inner) is CodeType)
-    tables = [namespace]
-    for owner in map(namespace.get, (code.co_qualname.partition(".")[0], *code.co_names)):
-        if issubclass(type(owner), (type, ModuleType)):
-            tables += map(vars, owner.__mro__ if isinstance(owner, type) else [owner])
-    for table in tables:
-        for name in code.co_names:
-            if type(value := table.get(name)) is FunctionType and is_users(value.__code__):
-                yield value.__code__, value.__globals__
+def _is_no_array(operand: Sequence[dis.Instruction]) -> bool:
+    """Whether an expression is a constant, `self`, or a class from `type` or its attribute."""
+    first = operand[0]
+    if len(operand) == 1:
+        return first.opname == "LOAD_CONST" or first.argval == "self"
+    return (first.opname, first.argval) == ("LOAD_GLOBAL", "type")
+
+
+def _is_a_global(operand: Sequence[dis.Instruction]) -> bool:
+    """Whether an expression reads a global, or an attribute of one."""
+    return operand[0].opname == "LOAD_GLOBAL" and all(x.opname == "LOAD_ATTR" for x in operand[1:])
+
+
+def _may_be_an_array(path: Sequence[str], namespace: Mapping[str, object]) -> bool:
+    """A global that is None or is missing may become one."""
+    value = namespace.get(path[0], getattr(builtins, path[0], None))
+    for name in path[1:]:
+        value = inspect.getattr_static(value, name, None)
+    return value is None or hasattr(type(value), "shape") or inspect.isdatadescriptor(value)

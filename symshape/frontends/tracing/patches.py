@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dis
 import functools
+import importlib
 import sys
 import threading
-from bisect import bisect_left
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import FunctionType, MethodType, ModuleType
 from typing import TypeAlias
 
@@ -150,43 +150,6 @@ def _namespaces(value: object) -> list[Namespace]:
     return [namespace for namespace in found if not is_library_code(str(namespace.get("__name__")))]
 
 
-def packages_around(namespaces: Iterable[Namespace]) -> Sequence[Namespace]:
-    """The globals of each loaded module of the packages that these use, directly or not."""
-    packages = frozenset(name for space in namespaces for name in _packages_used_by(space))
-    return _modules_behind(packages, len(sys.modules)) if packages else ()
-
-
-def _packages_used_by(namespace: Namespace) -> frozenset[str]:
-    """Those that define its modules, functions and classes, except array libraries and Python's."""
-    names = {
-        vars(value).get("__name__") if type(value) is ModuleType else value.__module__
-        for value in list(namespace.values())
-        if type(value) in (ModuleType, FunctionType, type)
-    }
-    packages = {str(name).partition(".")[0] for name in names} - sys.stdlib_module_names
-    return frozenset(package for package in packages if not is_library_code(package))
-
-
-@functools.cache
-def _packages_imported_by(module: str) -> frozenset[str]:
-    return _packages_used_by(vars(sys.modules[module]))
-
-
-@functools.lru_cache(maxsize=8)
-def _modules_behind(packages: frozenset[str], loaded: int) -> Sequence[Namespace]:
-    """The number of `loaded` modules only serves to expire the cache."""
-    names, found = sorted(sys.modules), list[Namespace]()
-    pending, seen = [*packages], {*packages}
-    for package in pending:
-        # These are the package's name, and those that go on with a dot, which sorts before "/".
-        own = names[bisect_left(names, package) : bisect_left(names, f"{package}/")]
-        modules = [name for name in own if type(sys.modules.get(name)) is ModuleType]
-        found += [vars(sys.modules[name]) for name in modules]
-        pending += (new := set[str]().union(*map(_packages_imported_by, modules)) - seen)
-        seen |= new
-    return found
-
-
 def _is_users(namespace: Namespace) -> bool:
     return not is_installed(str(namespace.get("__file__"))) and "__builtins__" in namespace
 
@@ -231,6 +194,45 @@ def shadowed_globals(
                     del namespace[name]
 
 
+@contextmanager
+def shadowed_everywhere(names: Mapping[str, object]) -> Iterator[None]:
+    """As `shadowed_globals`, in every module that is loaded, or that this thread loads meanwhile.
+
+    The array libraries and Python's own library are left out.
+    """
+    with ExitStack() as stack:
+
+        def shadowing(load: Function) -> Function:
+            def load_and_shadow(spec: object) -> object:
+                module = load(spec)
+                stack.enter_context(shadowed_globals(_open_namespaces([module]), names))
+                return module
+
+            return load_and_shadow
+
+        loaded = _loaded_namespaces(tuple(map(id, [*sys.modules.values()])))
+        stack.enter_context(shadowed_globals(loaded, names))
+        stack.enter_context(replaced(importlib._bootstrap, "_load_unlocked", shadowing))
+        yield
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded_namespaces(modules: tuple[int, ...]) -> Sequence[Namespace]:
+    """The argument holds the `id` of each loaded module, and only serves to expire the cache."""
+    return _open_namespaces([*sys.modules.values()])
+
+
+def _open_namespaces(modules: Iterable[object]) -> list[Namespace]:
+    # Reading from a subclass of `ModuleType` could make a lazy module load its contents.
+    spaces = [vars(module) for module in modules if type(module) is ModuleType]
+    packages = (str(space.get("__name__")).partition(".")[0] for space in spaces)
+    return [
+        space
+        for space, package in zip(spaces, packages, strict=True)
+        if not (is_library_code(package) or package in sys.stdlib_module_names)
+    ]
+
+
 def type_tests(real_classes: Mapping[type, type]) -> dict[str, object]:
     """Replacements for `type` and `isinstance` that treat each symbolic class as its real one."""
 
@@ -240,10 +242,19 @@ def type_tests(real_classes: Mapping[type, type]) -> dict[str, object]:
         def __call__(cls, /, *args: object, **kwargs: object) -> object:
             if cls is not Type:  # a metaclass that the traced code derived from `Type`
                 return super().__call__(*args, **kwargs)
+            if len(args) == 3 and isinstance(members := args[2], dict):
+                caller = sys._getframe(1).f_globals.get("__name__")
+                args = (*args[:2], {"__module__": caller, **members})
             if len(args) != 1:
                 return type(*args, **kwargs)
             kind = type(args[0])
             return Type if kind is type else real_classes.get(kind, kind)
+
+        def __eq__(cls, other: object) -> bool:
+            return cls is other or (cls is Type and other is type)
+
+        def __hash__(cls) -> int:
+            return hash(type) if cls is Type else id(cls)
 
         def __instancecheck__(cls, value: object) -> bool:
             return type.__instancecheck__(type if cls is Type else cls, value)

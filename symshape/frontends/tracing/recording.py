@@ -17,6 +17,7 @@ from symshape.engine.ir import Node, Op, Opaque, as_tensor_type
 from symshape.engine.ir.types import TensorType, Value
 from symshape.frontends.tracing.bytecode import caught_errors
 from symshape.frontends.tracing.examples import Point, is_reachable_limit
+from symshape.frontends.tracing.identities import Twins
 from symshape.frontends.tracing.path import ExecutionPath
 from symshape.frontends.tracing.sites import Site, TraceError, current_site
 
@@ -149,6 +150,7 @@ class Recording:
         self.result: object = None  # with an `OutputRef` for each tensor and symbolic number
         self.static_dims: Collection[Variable] = ()  # those that the library's own export fixes
         self.arrays: Arrays | None = None
+        self.twins = Twins()  # A tracer that adds to these closes them at the end of the run.
         self.work_in_joins = 0  # in nodes, for the limit on an exploration
         self.examples: Sequence[Point] = ()  # one for each path, if several were merged
         self._first_nodes: list[int] = []  # for each running submodule

@@ -1,10 +1,15 @@
 """`all_sizes=True` and `torch.cond`: one trace against eager runs on every path."""
 
+import hashlib
 import itertools
+import math
+import os
 import pickle
+import random
 import sys
 import types
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -263,11 +268,57 @@ def test_a_statement_that_changes_a_library_s_state_is_not_joined(counting, monk
     answers(function, "n", sizes=(1, 2, 5, 6, 30))
 
 
-def is_same(a, b):
-    return a is b
+def _in_the_environment(step):
+    os.environ["A_COUNT"] = str(int(os.getenv("A_COUNT")) * step + step)
 
 
-def test_nothing_is_joined_if_a_helper_compares_identities():
+def _drawn(step):
+    random.random() if step else random.seed(0)
+
+
+def _drawn_by_numpy(step):
+    np.random.rand() if step else np.random.seed(0)
+
+
+_LARGE, _BYTES, _DIGEST = np.zeros(4096, int), bytearray(1), [None]
+
+
+@pytest.mark.parametrize(
+    ("change", "read"),
+    [
+        (_in_the_environment, lambda: int(os.environ["A_COUNT"])),
+        (_drawn, lambda: random.randrange(50)),
+        (_drawn_by_numpy, lambda: np.random.randint(50)),
+        (lambda step: _LARGE.fill(_LARGE[0] * step + step), lambda: int(_LARGE[0])),
+        (lambda step: _BYTES.__setitem__(0, _BYTES[0] * step + step), lambda: _BYTES[0]),
+        (lambda step: setattr(math, "count", math.count * step + step), lambda: math.count),
+        (
+            lambda step: np.set_printoptions(np.get_printoptions()["precision"] * step + step),
+            lambda: np.get_printoptions()["precision"],
+        ),
+        (
+            lambda step: _DIGEST[0].update(b"1") if step else _DIGEST.insert(0, hashlib.md5()),
+            lambda: _DIGEST[0].digest()[0],
+        ),
+    ],
+)
+def test_a_statement_that_changes_numpy_or_python_is_not_joined(change, read, monkeypatch):
+    monkeypatch.setenv("A_COUNT", "0")
+    monkeypatch.setattr(math, "count", 0, raising=False)
+
+    def function(x):
+        change(0)
+        for divisor in (2, 3, 5, 7):
+            if len(x) % divisor == 0:
+                change(1)
+        return x.repeat(read())
+
+    with np.printoptions():
+        answers(function, "n", sizes=(1, 2, 6, 30))
+
+
+@pytest.mark.parametrize("is_same", [lambda a, b: a is b, lambda a, b: a in {b}])
+def test_nothing_is_joined_if_a_callback_compares_identities(is_same):
     def function(x):
         y = x
         for divisor in (2, 3, 5, 7):

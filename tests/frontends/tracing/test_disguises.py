@@ -3,7 +3,9 @@
 # ruff: noqa: F722, F821, E721  (jaxtyping's shapes, and the very comparisons under test)
 
 import cProfile
+import importlib
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -84,13 +86,30 @@ def test_a_view_is_allowed_where_the_strides_allow_it(function):
     [
         lambda x: x[1:]._base,
         lambda x: x.untyped_storage().nbytes(),
-        lambda x: x[None].mT.mT.contiguous().unsqueeze_(0),
         lambda x: torch.tensor(2 * np.sqrt(x.shape[0])),
     ],
 )
 def test_what_is_not_followed_has_a_diagnostic_with_its_line(function):
     (diagnostic,) = ss.trace(function, "n, d").engine.diagnostics
     assert f"test_disguises.py:{function.__code__.co_firstlineno}" in str(diagnostic)
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_a_package_that_a_function_imports_sees_real_types(is_loaded, tmp_path, monkeypatch):
+    (tmp_path / "late_package.py").write_text("def is_int(n):\n    return type(n) is int\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "late_package", None)  # It is removed after the test.
+    del sys.modules["late_package"]
+    if is_loaded:
+        importlib.import_module("late_package")
+
+    def function(x):
+        import late_package
+
+        return x[:1] if late_package.is_int(x.shape[0]) else x
+
+    assert str(ss.trace(function, "n").outputs.shape) == "[min(n, 1)]"
+    assert "type" not in vars(sys.modules["late_package"])
 
 
 def test_a_call_has_the_output_that_its_hook_gave():

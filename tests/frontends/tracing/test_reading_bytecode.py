@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -159,15 +160,17 @@ def test_errors(body, is_on_purpose):
     [
         ("a is b", True),
         ("a is not b.c", True),
-        ("id(a)", True),
+        ("(a if a.c else None) is b", True),
+        ("a is (b or None)", True),
+        ("type(a).forward is b", False),
+        ("a is sys.modules", False),
         ("a is saved", True),
-        ("helper(a, b)", True),
-        ("[a is c for c in b]", True),
         ("a is None or b is True", False),
         ("type(a) is int", False),
     ],
 )
 def test_identities(test, is_comparing):
     namespace = {}
-    exec(f"saved = None\nhelper = lambda a, b: a is b\nfunction = lambda a, b: {test}", namespace)
-    assert bytecode.compares_identities(namespace["function"].__code__, namespace) == is_comparing
+    exec(f"import sys\nsaved = None\nfunction = lambda a, b: {test}", namespace)
+    frame = SimpleNamespace(f_code=namespace["function"].__code__, f_globals=namespace)
+    assert bytecode.compares_identities(frame) == is_comparing

@@ -127,16 +127,30 @@ def test_no_operator_that_torch_calls_a_view_counts_as_new_memory():
     assert checked > 30
 
 
-def is_same(a, b):
-    return a is b
-
-
-def test_a_helper_can_tell_whether_contiguous_made_a_copy():
+@pytest.mark.parametrize(
+    "is_same",
+    [
+        lambda a, b: a is b,
+        lambda a, b: any(a is other for other in [b]),
+        lambda a, b: id(a) == id(b),
+        lambda a, b: len({a, b}) == 1,
+        lambda a, b: a.unsqueeze_(0).dim() == b.dim(),
+    ],
+)
+def test_a_callback_can_tell_whether_contiguous_made_a_copy(is_same):
     def function(x):
         y = x.t()
         return x[:0] if is_same(y.contiguous(), y) else x
 
     assert agrees(function, "a, b", sizes=(1, 2)).guards
+
+
+def test_a_test_of_identity_adds_no_guard_once_the_source_is_gone():
+    def function(x, is_same=lambda a, b: a is b):
+        y = x.t().contiguous()
+        return x[:0] if is_same(x, y) else y
+
+    assert not ss.trace(function, "a, b").guards
 
 
 @pytest.mark.parametrize(

@@ -221,7 +221,8 @@ def _tensor(meta: dict[str, Json]) -> RecordedTensor:
     if any(isinstance(size, int) and size < 0 for size in shape):
         raise ValueError(f"a tensor has the shape {list(shape)}")
     dtype = serialize.deserialize_scalar_type(meta["dtype"])
-    return RecordedTensor(shape, dtype, str(fields(meta, "device")["type"]))
+    strides = tuple(map(_scalar, items(meta["strides"])))
+    return RecordedTensor(shape, strides, dtype, str(fields(meta, "device")["type"]))
 
 
 def _scalar(value: Json) -> object:

@@ -80,7 +80,7 @@ class _PathSearch:
                     recording, error = record_once(self._tracer, builder, start)
                 exploration.work += recording.work_in_joins
                 new = recording.path.branches[len(side.expected) :]
-                if not (uses_joins and joins.learn(new, error)):
+                if not (joins.is_spoiled or (uses_joins and joins.learn(new, error))):
                     return recording, error
             except Abandoned:
                 pass

@@ -5,6 +5,7 @@ The code after a join runs once, however many paths lead to it.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple, Self, TypeAlias
@@ -99,11 +100,15 @@ class Join:
         return leaves
 
     def merge(
-        self, on_write: Callable[[], None] | None = None, flags: Container[str] = ()
+        self,
+        on_write: Callable[[], None] | None = None,
+        on_test: Callable[[], None] | None = None,
+        flags: Container[str] = (),
     ) -> dict[str, object]:
         """The merged value of each variable. One that cannot be merged is left out.
 
-        `on_write` is called if the code later writes to an array that may be or share a merged one.
+        `on_write` is called if the code later writes to an array that may be or share a merged one,
+        and `on_test` if it may ask whether a merged array is the same object as another.
         Only a variable among the `flags` may become a symbolic truth value, which is no `bool`.
         """
         self._exit.close()
@@ -140,6 +145,12 @@ class Join:
             self.has_lost_elements |= any(known) and not _has_elements(
                 self._recording.type_of(tensor)
             )
+        if on_test is not None:
+            for column in itertools.chain.from_iterable(columns.values()):
+                if (key := _identity(column)) in joined:
+                    sides = [leaf.item for leaf in column.values()]
+                    self._recording.twins.add([joined[key], *sides], on_test)
+        self._variables = {}  # The arrays of the sides are freed with this.
         for name, own in columns.items():
             items = iter([self._item(column, merger, joined) for column in own])
             merged[name] = map_nested(variables[paths[0]][name][0], lambda at, x: next(items))  # noqa: B023

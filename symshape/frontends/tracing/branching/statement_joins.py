@@ -6,7 +6,6 @@ out to do more, the run is abandoned, and the next one tries the statement aroun
 
 from __future__ import annotations
 
-import contextvars
 import gc
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,11 +18,10 @@ from symshape.algebra import LimitError
 from symshape.frontends.tracing.branching.joining import MAX_SIDES, Join
 from symshape.frontends.tracing.branching.statements import Statement, rewritten, statements_around
 from symshape.frontends.tracing.branching.watching import Watch
-from symshape.frontends.tracing.bytecode import caught_errors, compares_identities
+from symshape.frontends.tracing.bytecode import caught_errors
 from symshape.frontends.tracing.patches import PATCH_LOCK
 from symshape.frontends.tracing.path import Branch
 from symshape.frontends.tracing.recording import Recording
-from symshape.frontends.tracing.sites import is_users
 
 
 class Abandoned(BaseException):
@@ -35,6 +33,7 @@ class StatementJoins:
 
     def __init__(self) -> None:
         self.recording: Recording | None = None  # of the run that is going on
+        self.is_spoiled = False  # whether a join of that run has turned out to be wrong
         self._joined: set[Statement] = set()
         self._refused: set[Statement] = set()
         self._functions: dict[CodeType, list[FunctionType]] = {}
@@ -64,12 +63,9 @@ class StatementJoins:
         return bool(self._joined - tried)
 
     def _candidates(self, stack: Sequence[tuple[CodeType, int]]) -> Iterator[Statement]:
-        # A merged array is never the same object as another, though it may be on some path.
-        own = [(code, self._functions[code]) for code, _ in stack if is_users(code)]
-        if not any(compares_identities(code, f[0].__globals__ if f else {}) for code, f in own):
-            for code, line in stack:
-                around = statements_around(code, line) if self._functions[code] else []
-                yield from (statement for statement in around if statement not in self._refused)
+        for code, line in stack:
+            around = statements_around(code, line) if self._functions[code] else []
+            yield from (statement for statement in around if statement not in self._refused)
 
     def _find_functions(self, codes: set[CodeType]) -> None:
         if new := codes - self._functions.keys():
@@ -86,13 +82,18 @@ class StatementJoins:
         self._refuse(statement)
         raise Abandoned
 
+    def spoil(self, statement: Statement) -> None:
+        """As `abandon`, where nothing may be raised. The run goes on, and is then discarded."""
+        self._refuse(statement)
+        self.is_spoiled = True
+
     def note_deleted(self, names: Iterable[str], statement: Statement) -> None:
         self._deleted |= dict.fromkeys(names, statement)
 
     @contextmanager
     def installed(self) -> Iterator[None]:
         """Give the functions their rewritten code for one run."""
-        self._deleted = {}
+        self._deleted, self.is_spoiled = {}, False
         with PATCH_LOCK, ExitStack() as restoring:
             for code in {statement.code for statement in self._joined}:
                 own = {s: _StatementHook(self, s) for s in self._joined if s.code == code}
@@ -134,7 +135,7 @@ class _Run:
         if self._recording is not None and self._recording.arrays is not None:
             names = {**self._frame.f_globals, **self._frame.f_locals}
             roots = [names[name] for name in self._statement.mentioned if name in names]
-            self._watch = Watch([*roots, *contextvars.copy_context().values()], self._frame)
+            self._watch = Watch(roots, self._frame)
             self._arrays, self._state = self._recording.arrays, self._recording.arrays.state
             self._join = Join(self._recording).__enter__()
             self._sides = self._join.sides()
@@ -168,8 +169,9 @@ class _Run:
             return
         if join.exploration.failed or join.exploration.runs == MAX_SIDES:
             abandon()
+        on_test = partial(self._joins.spoil, self._statement)
         try:
-            self.variables = join.merge(abandon, self._statement.flags)
+            self.variables = join.merge(abandon, on_test, self._statement.flags)
         except LimitError:
             abandon()
         deleted = {*self._statement.assigned} - self.variables.keys()

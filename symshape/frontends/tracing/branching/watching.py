@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+import contextvars
+import decimal
 import gc
+import pickle
+import random
 import sys
 from collections.abc import Mapping, Sequence
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 
 import numpy as np
 
 from symshape.frontends.tracing.sites import is_installed, is_library_code, is_users
 
 _MAX_OBJECTS = 100_000  # that one statement can reach
+_MAX_BYTES = 1 << 24  # of one NumPy array, which is copied and compared
 _IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes, range, CodeType})
-_MAX_ARRAY_BYTES = 4096  # A larger NumPy array holds data, and not sizes.
+_COMPILED_CLASS = 1 << 8  # This flag of a class says that it is immutable, as those in C are.
+
+# These standard modules change only their arguments, their caches and what is shown to people.
+# Their objects hide nothing from the garbage collector that the code could change.
+_STATELESS = frozenset({
+    "abc", "bisect", "builtins", "cmath", "collections", "contextlib", "contextvars", "copy",
+    "copyreg", "dataclasses", "datetime", "enum", "fractions", "frozen_importlib", "functools",
+    "heapq", "importlib", "inspect", "itertools", "logging", "math", "numbers", "operator", "re",
+    "string", "thread", "threading", "time", "types", "typing", "warnings", "weakref", "weakrefset",
+})  # fmt: skip
 
 
 class Watch:
@@ -27,10 +41,11 @@ class Watch:
         """`frame` is that of the statement."""
         self._objects: dict[int, tuple[object, list[object]]] = {}
         self._globals: list[tuple[Mapping[str, object], Sequence[str], list[object]]] = []
-        self._codes: set[int] = set()  # the `id` of each function's code that has been seen
+        self._codes: dict[int, bool] = {}  # by the `id` of a function's code: is it watched?
         self._is_complete = True  # False if a change could go unseen
         self._is_started = False
-        self._add(roots)
+        self._context = _context()
+        self._add([*roots, *self._context])
         self._add_globals(frame)
 
     def start(self) -> None:
@@ -51,6 +66,7 @@ class Watch:
     def is_unchanged(self) -> bool:
         return (
             self._is_complete
+            and _are_same(self._context, _context())
             and all(_are_same(parts, _parts(owner)) for owner, parts in self._objects.values())
             and all(_are_same(old, [*map(space.get, names)]) for space, names, old in self._globals)
         )
@@ -63,31 +79,67 @@ class Watch:
 
     def _add_globals(self, frame: FrameType) -> None:
         """Watch the globals that a function names, and those of the modules that it names."""
-        self._codes.add(id(frame.f_code))
-        module = str(frame.f_globals.get("__name__"))
-        if is_library_code(module) or _is_standard(module):
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        is_watched = _has_state(module) or not (is_library_code(module) or _is_standard(module))
+        if _has_state(module) and not (frame.f_back and self._codes.get(id(frame.f_back.f_code))):
+            return  # Torch or the tracer has called it, for a purpose of its own.
+        self._codes[id(code)] = is_watched
+        if not is_watched:
             return
-        names, spaces = frame.f_code.co_names, [frame.f_globals]
+        self._is_complete &= "open" not in code.co_names  # A file cannot be watched.
+        # A string may name an attribute too, as in a call of `setattr`.
+        names = [*code.co_names, *(x for x in code.co_consts if type(x) is str)]
+        spaces = [frame.f_globals]
         for space in spaces:
             values = [*map(space.get, names)]
             self._globals.append((space, names, values))
-            self._add([*values])
-            modules = (value for value in values if type(value) is ModuleType)
-            named = [vars(module) for module in modules if not is_library_code(module.__name__)]
-            spaces += [other for other in named if all(other is not seen for seen in spaces)]
+            owner = str(space.get("__name__"))
+            if _has_state(owner) or not is_library_code(owner):
+                self._add([*values])
+                named = [vars(value) for value in values if type(value) is ModuleType]
+                spaces += [other for other in named if all(other is not seen for seen in spaces)]
 
     def _add(self, pending: list[object]) -> None:
         while pending and self._is_complete:
             owner = pending.pop()
             if type(owner) not in _IMMUTABLE and id(owner) not in self._objects:
-                if hasattr(type(owner), "__next__") or len(self._objects) > _MAX_OBJECTS:
+                if _hides_changes(owner) or len(self._objects) > _MAX_OBJECTS:
                     self._is_complete = False
+                    return
                 self._objects[id(owner)] = owner, (parts := _parts(owner))
                 pending += parts
 
 
+def _context() -> list[object]:
+    """The values of the context variables, in which NumPy and others keep their settings."""
+    variables = sorted(contextvars.copy_context().items(), key=lambda item: id(item[0]))
+    return [value for _, value in variables]
+
+
 def _is_standard(module: str) -> bool:
     return module.partition(".")[0] in sys.stdlib_module_names
+
+
+def _has_state(module: str) -> bool:
+    """Whether it is a module of NumPy or of the standard library that may keep some state."""
+    package = module.partition(".")[0]
+    return package == "numpy" or (_is_standard(package) and package.lstrip("_") not in _STATELESS)
+
+
+def _hides_changes(owner: object) -> bool:
+    """Whether using an object may change something that its `_parts` do not show."""
+    kind = type(owner)
+    if hasattr(kind, "__next__"):
+        return True
+    if issubclass(kind, np.ndarray) and isinstance(owner, np.ndarray):
+        return owner.nbytes > _MAX_BYTES
+    if type(owner) is BuiltinFunctionType:
+        modules = [owner.__self__.__name__] if type(owner.__self__) is ModuleType else []
+    elif issubclass(kind, random.Random | decimal.Context):
+        modules = []
+    else:
+        modules = [base.__module__ for base in kind.__mro__ if base.__flags__ & _COMPILED_CLASS]
+    return any(_is_standard(module) and _has_state(module) for module in modules)
 
 
 def _parts(owner: object) -> list[object]:
@@ -100,8 +152,15 @@ def _parts(owner: object) -> list[object]:
         return _members(owner)
     if str(kind.__module__).partition(".")[0] in ("symshape", "logging"):
         return []
-    if type(owner) is np.ndarray:
-        return [owner.tobytes()] if owner.nbytes <= _MAX_ARRAY_BYTES else []
+    if issubclass(kind, np.ndarray) and isinstance(owner, np.ndarray):
+        items = [*owner.flat] if owner.dtype == object else [owner.tobytes()]
+        return [*owner.shape, *items]
+    if issubclass(kind, bytearray | memoryview) and isinstance(owner, bytearray | memoryview):
+        return [bytes(owner)]
+    if issubclass(kind, random.Random) and isinstance(owner, random.Random):
+        return [str(random.Random.getstate(owner)), *gc.get_referents(owner)]
+    if kind is decimal.Context or str(kind.__module__).startswith("numpy.random"):
+        return [pickle.dumps(owner)]
     return gc.get_referents(owner)
 
 

@@ -32,8 +32,8 @@ from symshape.frontends.tracing.patches import (
     called,
     if_any_argument,
     namespaces_of,
-    packages_around,
     replaced,
+    shadowed_everywhere,
     shadowed_globals,
     type_tests,
 )
@@ -69,7 +69,7 @@ def symbolic_sizes(function: Traceable) -> Iterator[None]:
         internals.replacing(substitutes),
         shadowed_globals(internals.array_namespaces(), {"len": _length}),
         shadowed_globals(own, _CONVERSIONS | _TYPE_TESTS),
-        shadowed_globals(packages_around(own), _TYPE_TESTS),
+        shadowed_everywhere(_TYPE_TESTS),
         shadowed_globals(layers, _CONVERSIONS),
         replaced(math, "sqrt", root),
         replaced(np, "prod", lambda original: partial(_product, original)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import NoReturn
 
@@ -75,6 +75,7 @@ class TorchTracer:
         devices = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
         self._autocast = {device: torch.get_autocast_dtype(device) for device in devices}
         self._hashing_sites: set[Site] = set()  # lines where einops must be allowed to hash a size
+        self._identity_sites: set[Site] = set()  # lines where `contiguous` needs a guard
         self._builtins = Builtins()
 
     def declare_inputs(self, builder: GraphBuilder) -> None:
@@ -95,27 +96,33 @@ class TorchTracer:
         self.arguments.map(declare)
 
     def record(self, recording: Recording) -> None:
-        path = recording.path
+        path, known_sites = recording.path, len(self._identity_sites)
+
+        def has_learned() -> bool:
+            return self._builtins.has_learned or len(self._identity_sites) > known_sites
+
         with self._autocast_regions(), PATCH_LOCK, collector_paused(), internals.uncompiled():
             try:
                 self._run_symbolically(recording)
             except Exception as error:
                 # Torch's argument parser or the traced code may have replaced our own error.
-                if path.failure is None and not self._builtins.has_learned:
+                if path.failure is None and not has_learned():
                     if isinstance(error, UnhashableError):
                         self._hashing_sites.add(error.site)
                     raise
             finally:
                 path.is_over = True
                 torch.clear_autocast_cache()  # It may hold symbolic casts of the weights.
-        if self._builtins.has_learned:
+        if has_learned():
             raise RetryError
         if path.failure is not None:
             raise path.failure
 
     def _run_symbolically(self, recording: Recording) -> None:
         modules = self._track_modules()
-        recorder = Recorder(recording, modules.device, self._hashing_sites, self._grad)
+        recorder = Recorder(
+            recording, modules.device, self._hashing_sites, self._identity_sites, self._grad
+        )
         tensors = recorder.tensors
         function_mode = AutogradMode(recorder, modules) if self._grad else FunctionMode(recorder)
         tensors.weight_names = modules.weight_names
@@ -166,7 +173,7 @@ class TorchTracer:
             patched(patches),
             self._builtins.replaced(code, recording.path.covers_all_sizes),
         ):
-            with _observed(recorder, function_mode):
+            with _observed(recorder, function_mode), closing(recording.twins):
                 result = self._call(make_input)
                 _note_retention(tensors, modules, function_mode, fused)
             recording.builder.output()  # If the result has no tensor, the graph has no output.

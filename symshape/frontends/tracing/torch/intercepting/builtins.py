@@ -16,7 +16,7 @@ from symshape.frontends.tracing.patches import (
     Namespace,
     called,
     namespaces_of,
-    packages_around,
+    shadowed_everywhere,
     shadowed_globals,
     type_tests,
 )
@@ -116,7 +116,7 @@ class Builtins:
                 return
             with (
                 shadowed_globals(own, _TYPE_TESTS),
-                shadowed_globals(packages_around(own), {"type": _TYPE_TESTS["type"]}),
+                shadowed_everywhere({"type": _TYPE_TESTS["type"]}),
                 shadowed_globals(spaces, _CONVERSIONS | (_FOR_ALL_SIZES if all_sizes else {})),
             ):
                 yield

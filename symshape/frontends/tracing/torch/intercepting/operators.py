@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -24,11 +24,10 @@ from symshape.frontends.torch.schemas import (
     plain,
 )
 from symshape.frontends.tracing.recording import Recording, UnknownResult
-from symshape.frontends.tracing.sites import Site
+from symshape.frontends.tracing.sites import Site, current_site
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
 from symshape.frontends.tracing.torch.values.numbers import SYMBOLIC_NUMBERS, Numbers
-from symshape.frontends.tracing.torch.values.strides import may_test_identity
 from symshape.frontends.tracing.torch.values.tensors import (
     GraphTensor,
     Memory,
@@ -36,7 +35,7 @@ from symshape.frontends.tracing.torch.values.tensors import (
     TensorTable,
     fold_constants,
 )
-from symshape.ops.aten.calls import AtenOp, Operator, Setting
+from symshape.ops.aten.calls import AtenOp, Operator, Setting, helper_op
 from symshape.ops.aten.strides.checks import CHECKED_VIEWS
 from symshape.ops.aten.strides.layout import CONTIGUOUS, is_contiguous, is_dense, suggested_format
 
@@ -76,13 +75,20 @@ class Recorder:
         recording: Recording,
         device: torch.device,
         hashing_sites: Collection[Site],
+        identity_sites: set[Site],
         grad: bool,
     ) -> None:
-        self._grad = grad
+        """At `identity_sites`, it takes a guard to decide whether an operator returns its input.
+
+        A site is added when the code may have told the difference. The run must then be repeated.
+        """
+        self._grad, self._identity_sites = grad, identity_sites
         self.path, self._recording = recording.path, recording
         self._setting = Setting(device.type, np.dtype(dtype_of(torch.get_default_dtype())))
         self.numbers = Numbers(recording, self._setting, hashing_sites)
-        self.tensors = TensorTable(self.numbers, device, self.apply, self.place, grad)
+        self.tensors = TensorTable(
+            self.numbers, device, self.apply, self.place, grad, recording.twins
+        )
         # `FunctionMode` sets this, since autocast is already turned off when an operator arrives.
         self.autocast: torch.dtype | None = None
         self._encoder = CallEncoder(
@@ -93,8 +99,6 @@ class Recorder:
             as_key=_as_key,
             is_stale=_is_stale,
         )
-        # Tensors that are the same object as another at some sizes.
-        self._maybe_same: dict[str, str] = {}  # each with the one of the two that is the result
 
     @contextmanager
     def intercepting(self) -> Iterator[None]:
@@ -151,7 +155,13 @@ class Recorder:
             self._check_strides()
         elif traits.name in MAY_RETURN_INPUT and isinstance(args[0], torch.Tensor):
             given = _named(op.operator, args, kwargs)
-            if self._returns_input(traits, given, operands[0], *made[0]):
+            is_input = self._returns_input(traits, given, operands[0], *made[0])
+            if is_input is None:
+                twin = self._result(*made[0], op, traits, operands)
+                on_test = partial(self._identity_sites.add, current_site())
+                self._recording.twins.add([args[0], twin], on_test)
+                return twin
+            if is_input:
                 return args[0]
         if info.several:
             results = [self._result(*output, op, traits, operands) for output in made]
@@ -211,8 +221,8 @@ class Recorder:
 
     def _returns_input(
         self, traits: Traits, given: Kwargs, operand: GraphTensor, name: str, result: Value
-    ) -> bool:
-        """Whether an operator in `MAY_RETURN_INPUT` returns its input object in this call."""
+    ) -> bool | None:
+        """Whether an operator in `MAY_RETURN_INPUT` returns its input object, or None if it may."""
         made, before = as_tensor_type(result), operand.type
         if (made.rank, made.dtype) != (before.rank, before.dtype):
             return False
@@ -225,10 +235,9 @@ class Recorder:
         if traits.name != "contiguous" and given.get("memory_format") in _NO_FORMAT:
             return True
         # The answer may depend on the sizes. It is worth a guard only if the code can tell.
-        if may_test_identity():
+        if self._identity_sites and current_site() in self._identity_sites:
             return self.tensors.strides.is_uncopied(name)
-        self._maybe_same |= {operand.name: name, name: name}
-        return False
+        return None
 
     # Strides
 
@@ -239,9 +248,10 @@ class Recorder:
         self, tensor: GraphTensor, shape: Sequence[Dim], strides: Sequence[Dim], offset: Dim
     ) -> str:
         """Add a node that gives a tensor this layout, and return the name of its result."""
-        rule = self._recording.builder.engine.rules.find("python::strided")
         args = (Slot(0), list(shape), list(strides), offset)
-        op = AtenOp(Operator("python::strided", rule), args, {}, None, self._setting)
+        op = helper_op(
+            self._recording.builder.engine.rules, self._setting, "python::strided", *args
+        )
         return self._recording.add_node(op, [tensor], 1, is_list=False)[0][0]
 
     def _layout_query(self, query: str, args: Args) -> object:
@@ -326,9 +336,7 @@ class Recorder:
                 self.path.refuse(f"{func} changes the shape of a real tensor in place")
             self.tensors.rebind(target, result.operand)
             return target
-        twin = self._maybe_same.get(old.name)
-        if twin and self.tensors.strides.is_uncopied(twin):
-            self.path.note(f"{func} also changes another tensor, since `contiguous` made no copy")
+        self._recording.twins.note_use(target)
         result.operand.memory, result.operand.writes = old.memory, old.memory.writes
         self.tensors.replace_with(target, result)
         return target

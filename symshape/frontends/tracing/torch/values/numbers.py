@@ -28,7 +28,7 @@ from symshape.frontends.tracing.torch.internals import (
     formula_of,
 )
 from symshape.frontends.tracing.tracer import RetryError
-from symshape.ops.aten.calls import AtenOp, Operator, Setting
+from symshape.ops.aten.calls import Setting, helper_op
 
 SYMBOLIC_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 Boxed: TypeAlias = "int | float | SymbolicInt | SymbolicFloat | torch.SymBool"
@@ -109,10 +109,8 @@ class Numbers:
         return value
 
     def _add_node(self, rule: str, *arguments: Formula | str, name: str = "") -> Value:
-        operator = Operator(
-            name or rule, self.path.builder.engine.rules.find(rule), returns=("Any",)
-        )
-        op = AtenOp(operator, arguments, {}, None, self._setting)
+        rules = self.path.builder.engine.rules
+        op = helper_op(rules, self._setting, rule, *arguments, name=name, returns="Any")
         ((_, value),) = self._recording.add_node(op, [], 1, is_list=False)
         return value
 

@@ -9,8 +9,6 @@ from symshape.algebra import Dim, Truth, any_of, maximum, prod
 from symshape.analysis.access import workspace_of
 from symshape.engine.ir import Dims, Unknown, as_tensor_type
 from symshape.engine.ir.types import is_empty
-from symshape.frontends.tracing.bytecode import compares_identities, running_frames
-from symshape.frontends.tracing.sites import is_users, package_of
 from symshape.frontends.tracing.torch.values.numbers import Boxed, Numbers
 from symshape.ops.aten.strides.analysis import SizeCase, StrideAnalysis
 from symshape.ops.aten.strides.checks import needs_of
@@ -69,7 +67,7 @@ class Strides:
         analysis = self.analysis
         for condition, reason in [*needs_of(analysis, analysis.graph.nodes[index])]:
             if condition is None:
-                self._path.note(f"the strides are not known, so torch may say: {reason.message}")
+                self._path.note(reason.doubt)
             else:
                 self._numbers.require(condition, reason.message, reason.name)
 
@@ -147,16 +145,3 @@ class Strides:
     def typically(self, name: str, test: Callable[[SizeCase, Layout], Truth]) -> bool:
         case = self.analysis.typical
         return case.holds(test(case, self.typical(name)))
-
-
-def may_test_identity() -> bool:
-    """Whether the code that has called torch may go on to test a tensor's identity.
-
-    That is the calling function, and each function of the user's own that is waiting for it.
-    """
-    callers = (frame for frame in running_frames() if package_of(frame) != "torch")
-    return any(
-        compares_identities(frame.f_code, frame.f_globals)
-        for depth, frame in enumerate(callers)
-        if depth == 0 or is_users(frame.f_code)
-    )

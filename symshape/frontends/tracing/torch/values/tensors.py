@@ -21,6 +21,7 @@ from symshape.analysis.access import workspace_of
 from symshape.engine.ir import Opaque, as_tensor_type
 from symshape.engine.ir.types import MAX_ELEMENTS, Dims, TensorType, ValueRange
 from symshape.frontends.torch.schemas import OperatorInfo, dtype_of
+from symshape.frontends.tracing.identities import Twins
 from symshape.frontends.tracing.path import ExecutionPath
 from symshape.frontends.tracing.sites import package_of
 from symshape.frontends.tracing.torch import internals
@@ -107,6 +108,10 @@ class SymbolicTensor(torch.Tensor):
 
     def __format__(self, spec: str) -> str:
         return repr(self)
+
+    def __hash__(self) -> int:
+        self.tensors.twins.note_use(self)
+        return id(self)
 
     def __deepcopy__(self, memo: object) -> torch.Tensor:
         return self.clone()
@@ -208,9 +213,10 @@ class TensorTable:
         apply: Callable[[OpOverload, Args, Kwargs], object],
         place: Callable[[GraphTensor, Sequence[Dim], Sequence[Dim], Dim], str],
         grad: bool,
+        twins: Twins,
     ) -> None:
         """`place` adds a node that gives a constant the strides of a real tensor."""
-        self._place, self._grad = place, grad
+        self._place, self._grad, self.twins = place, grad, twins
         self.numbers, self.device, self.apply = numbers, device, apply
         self.path: ExecutionPath = numbers.path
         self._workspace = workspace_of(self.path.builder.engine)
