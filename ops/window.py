@@ -85,7 +85,7 @@ def conv(
     tensor: TensorType,
     weight: TensorType,
     axes: Sequence[Window],
-    groups: int = 1,
+    groups: Dim = 1,
     bias: TensorType | None = None,
     dtype: DTypeLike | None = None,
 ) -> TensorType:
@@ -94,11 +94,17 @@ def conv(
     filters, depth, *kernel = op.ranked(weight, tensor.rank)
     op.same_shape([kernel, [window.kernel for window in axes]])
     op.same([tensor.shape[1], depth * groups], "the channels of input and weight")
-    op.require(groups > 0 and eq(filters % groups, 0), f"{groups} groups do not divide the filters")
+    _require_groups(op, filters, groups, "filters")
     if bias is not None:
         op.same_shape([bias.shape, [filters]])
     op.count_flops(2, tensor.shape[0], filters, depth, *kernel, *sizes)
     return TensorType([tensor.shape[0], filters, *sizes], tensor.dtype if dtype is None else dtype)
+
+
+def _require_groups(op: Context, channels: Dim, groups: Dim, what: str) -> None:
+    message = f"{groups} groups do not divide the {what}"
+    op.require(groups > 0, message)
+    op.require(eq(channels % groups, 0), message)
 
 
 @rule
@@ -107,7 +113,7 @@ def conv_transpose(
     tensor: TensorType,
     weight: TensorType,
     axes: Sequence[Window],
-    groups: int = 1,
+    groups: Dim = 1,
     output_padding: Sequence[Dim] | None = None,
     sizes: Sequence[Dim] | None = None,
 ) -> TensorType:
@@ -118,7 +124,7 @@ def conv_transpose(
     channels, filters, *kernel = op.ranked(weight, tensor.rank)
     op.same_shape([kernel, [window.kernel for window in axes]])
     op.same([tensor.shape[1], channels], "the channels of input and weight")
-    op.require(groups > 0 and eq(channels % groups, 0), f"{groups} groups do not divide the input")
+    _require_groups(op, channels, groups, "input")
     if sizes is None:
         extras = output_padding or [0] * len(axes)
         op.require(len(extras) == len(axes), "the output padding must fit the kernel")

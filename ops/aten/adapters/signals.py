@@ -58,7 +58,7 @@ def _convolution(transposes: bool) -> Callable[..., TensorType]:
         stride: Ints,
         padding: Ints | str,
         dilation: Ints,
-        groups: int,
+        groups: Dim,
         transposed: bool = transposes,
         output_padding: Ints = 0,
     ) -> TensorType:

@@ -42,7 +42,10 @@ _SOLVERS = """
     cholesky_solve linalg_solve linalg_solve_ex linalg_tensorsolve linalg_lstsq linalg_lu_solve
     lu_solve linalg_ldl_solve triangular_solve linalg_householder_product ormqr
 """
-_BATCH_NORMS = "batch_norm native_batch_norm _native_batch_norm_legit _batch_norm_with_update"
+_BATCH_NORMS = """
+    batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _batch_norm_with_update
+"""
 _NORMS = f"layer_norm native_layer_norm group_norm native_group_norm instance_norm {_BATCH_NORMS}"
 _SHIFTS = "bitwise_left_shift bitwise_right_shift __lshift__ __rshift__"
 _SUBTRACTING = """

@@ -185,7 +185,10 @@ def running_variance(op: Context, *, x: TensorType, running_var: Weight = None) 
         require_count(op, running_var, x.shape[1], "the running variance")
 
 
-@precondition("native_batch_norm _native_batch_norm_legit _batch_norm_with_update")
+@precondition("""
+    native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional
+    _batch_norm_with_update
+""")  # fmt: skip
 def batch_statistics(op: Context, *, x: TensorType, training: bool = True) -> None:
     if training:
         _require_filled(slice(None), op, x=x)

@@ -251,3 +251,40 @@ def test_autocast():
             return linear(x), x + 1, torch.einsum("ij,kj->ik", x, x), F.pad(x, (1, 1))
 
     agrees(function, "n, 4", sizes=(2, 5))
+
+
+def _written(x, index):
+    x = x.clone()
+    x[index] = 0
+    return x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[x.size(0) - 1],
+        lambda x: x[:, x.size(1) // 2],
+        lambda x: x[None, ..., x.size(1) - 2],
+        lambda x: x[torch.arange(x.size(0)), x.size(1) - 1],
+        lambda x: x.expand(2, 3, -1, -1)[[[True] * 3] * 2, x.size(0) - 1],
+        lambda x: x.expand(2, 2, -1, -1).mT.transpose(1, 2)[[0, 1], x.size(1) - 1, [1, 0]],
+        lambda x: x[[0, x.size(0) - 1]],
+        lambda x: _written(x, (slice(None), x.size(1) - 1)),
+        lambda x: x.diagonal(x.size(1) - 1),
+        lambda x: x * torch.hann_window(x.size(1), False) * torch.fft.fftfreq(x.size(1)),
+        lambda x: torch.conv1d(x[None], x.new_ones(x.size(0), 1, 1), groups=x.size(0)),
+        lambda x: torch.einsum("ab,cb,cd->ad", x, x, x),
+        lambda x: torch.distributions.MultivariateNormal(x[:, :1].T.sum(1), torch.eye(1)).mean,
+    ],
+)
+def test_a_size_as_an_index_or_an_argument_is_not_fixed(function):
+    assert not agrees(function, "a, b", sizes=(0, 1, 3)).guards
+
+
+def test_a_size_that_a_rule_needs_as_a_number_is_fixed():
+    trace = ss.trace(lambda x: torch.ops.aten.sum(x[None, None], [len(x)]), "n", example={"n": 1})
+    assert [guard.condition for guard in trace.guards] == ["n == 1"]
+
+
+def test_a_layer_may_be_made_from_a_size():
+    assert "float32[a, 3]" in str(ss.trace(lambda x: torch.nn.Linear(x.size(1), 3)(x), "a, b"))

@@ -172,3 +172,18 @@ def test_the_strides_of_composite_operators(operator, shape):
     function(torch.ones(shape))
     assert not ss.trace(function, (torch.ones(shape),)).engine.diagnostics
     assert strides[-1] == strides[0]
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+def test_attention_is_contiguous_only_if_its_fused_kernel_runs(is_training):
+    layer = torch.nn.MultiheadAttention(4, 2, batch_first=True).train(is_training)
+    trace = agrees(lambda x: layer(x, x, x)[0].view(-1, 4), "b, t, 4", sizes=(1, 2))
+    assert bool(trace.engine.constraints) == is_training
+
+
+def test_with_gradients_contiguous_copies_if_any_size_needs_it():
+    def function(x):
+        return x[::1000].t().contiguous().view(-1)
+
+    trace = ss.trace(function, "a, b", grad=True)
+    assert trace.engine.compile()(a=3000, b=2)[trace.outputs.name] == (6,)

@@ -7,11 +7,13 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from types import CodeType
 from typing import NoReturn
 
 import numpy as np
 import torch
 from torch import nn
+from torch.distributions import constraints
 from torch.overrides import TorchFunctionMode
 
 from symshape.algebra import Facts, ShapeError
@@ -53,7 +55,12 @@ from symshape.frontends.tracing.torch.values.numbers import (
     UnhashableError,
     math_on_sizes,
 )
-from symshape.frontends.tracing.torch.values.tensors import GraphTensor, Memory, TensorTable
+from symshape.frontends.tracing.torch.values.tensors import (
+    GraphTensor,
+    Memory,
+    SymbolicTensor,
+    TensorTable,
+)
 from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill, RetryError
 
 _DECLARED = (str, torch.Tensor, IntegerArgument)
@@ -162,9 +169,10 @@ class TorchTracer:
             *_as_if_exporting(lambda: recording.path.note(_EXPORTING_NOTE), not self._grad),
             *needless_masks_skipped(),
             *_global_state_protected(recording.path.refuse),
-            *_fused_dtypes(lambda: fused.append(recording.builder.step_count)),
+            *_as_if_fused(lambda: fused.append(recording.builder.step_count)),
             *cond_by(partial(merged_cond, recording)),
             *math_on_sizes(),
+            _DEFINITENESS_ASSUMED,
             _gpu_autocast_watched(lambda: requests.append(True)),
             *(() if self._grad else [_transforms_refused(recording.path.refuse)]),
         ]
@@ -211,7 +219,7 @@ class TorchTracer:
                     self._autocast_regions(),
                     training_undone() if self._grad else torch.no_grad(),
                     patched(_as_if_exporting(lambda: None) if is_meta else ()),
-                    patched([*_fused_dtypes(), *cond_by(plain_cond)]),
+                    patched([*_as_if_fused(), *cond_by(plain_cond)]),
                     watcher,
                 ):
                     map_result(self._call(make_input), (torch.Tensor,), outputs.append)
@@ -289,7 +297,8 @@ def _is_annotated(module: nn.Module) -> bool:
 
 
 def _parameter_sizes(module: nn.Module) -> dict[int, int]:
-    return {id(parameter): parameter.numel() for parameter in module.parameters()}
+    """A parameter that the run itself has made from symbolic sizes is left out."""
+    return {id(x): x.numel() for x in module.parameters() if type(x) is not SymbolicTensor}
 
 
 def _spec_of(tensor: torch.Tensor) -> ArraySpec:
@@ -337,6 +346,14 @@ def _as_if_exporting(on_user_query: Callable[[], None], fully: bool = True) -> l
     ]
 
 
+# Unlike the other checks of `torch.distributions`, this one branches on the data by itself.
+_DEFINITENESS_ASSUMED: Patch = (
+    type(constraints.positive_definite),
+    "check",
+    lambda original: lambda self, matrix: torch.tensor(True),
+)
+
+
 def _gpu_autocast_watched(on_request: Callable[[], None]) -> Patch:
     """Call `on_request` whenever the code turns on autocast for a GPU."""
 
@@ -350,22 +367,23 @@ def _gpu_autocast_watched(on_request: Callable[[], None]) -> Patch:
     return torch.cuda.amp.common, "amp_definitely_not_available", watch
 
 
-def _fused_dtypes(on_fused: Callable[[], None] = lambda: None) -> list[Patch]:
-    """Give an encoder layer the dtype that its fused kernel returns under autocast on a CPU.
+def _as_if_fused(on_fused: Callable[[], None] = lambda: None) -> list[Patch]:
+    """Give the transformer layers the results that their fused kernels would return.
 
-    A function mode turns that kernel off, and the layer's own code ends in float32. The layer asks
-    for such a mode only if nothing else rules the kernel out. So does an attention layer, and
-    `on_fused` is called for both.
+    A function mode turns those kernels off. An attention layer's own code then returns a transposed
+    tensor, and under autocast on a CPU an encoder layer's ends in float32. A layer asks for such a
+    mode only if nothing else rules its kernel out. `on_fused` is called when it does.
     """
-    layer, fused = nn.TransformerEncoderLayer, list[bool]()
+    encoder, attention = nn.TransformerEncoderLayer, nn.MultiheadAttention
+    encoding, attending = encoder.forward.__code__, attention.forward.__code__
+    fused: set[CodeType] = set()  # the running layers whose kernel would have been used
 
     def watch(original: Function) -> Function:
         def has_torch_function(arguments: object) -> object:
             caller = sys._getframe(2).f_code  # Frame 1 is the wrapper that `patched` installs.
-            if (caller is code or caller is attention) and not torch.is_grad_enabled():
+            if (caller is encoding or caller is attending) and not torch.is_grad_enabled():
                 on_fused()
-            if caller is code:
-                fused.append(torch.is_autocast_enabled("cpu") and not torch.is_grad_enabled())
+                fused.add(caller)
             return original(arguments)
 
         return has_torch_function
@@ -374,13 +392,28 @@ def _fused_dtypes(on_fused: Callable[[], None] = lambda: None) -> list[Patch]:
         def forward(*args: object, **kwargs: object) -> torch.Tensor:
             fused.clear()
             result = original(*args, **kwargs)
-            is_cast = any(fused) and result.is_cpu and result.dtype != torch.float64
-            return result.to(torch.get_autocast_dtype("cpu")) if is_cast else result
+            is_cast = encoding in fused and result.is_cpu and torch.is_autocast_enabled("cpu")
+            fused.clear()
+            if is_cast and result.dtype != torch.float64:
+                return result.to(torch.get_autocast_dtype("cpu"))
+            return result
 
         return forward
 
-    code, attention = layer.forward.__code__, nn.MultiheadAttention.forward.__code__
-    return [(torch.overrides, "has_torch_function", watch), (layer, "forward", cast)]
+    def packed(original: Callable[..., tuple[torch.Tensor, object]]) -> Function:
+        def forward(*args: object, **kwargs: object) -> tuple[torch.Tensor, object]:
+            fused.discard(attending)
+            result, weights = original(*args, **kwargs)
+            is_packed = attending in fused and encoding not in fused
+            return result.contiguous() if is_packed else result, weights
+
+        return forward
+
+    return [
+        (torch.overrides, "has_torch_function", watch),
+        (encoder, "forward", cast),
+        (attention, "forward", packed),
+    ]
 
 
 # Eager runs

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
@@ -17,7 +18,11 @@ from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.intercepting.devices import MOVING, MissingGpu
 from symshape.frontends.tracing.torch.intercepting.operators import Recorder
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
-from symshape.frontends.tracing.torch.values.numbers import SYMBOLIC_NUMBERS, SymbolicFloat
+from symshape.frontends.tracing.torch.values.numbers import (
+    SYMBOLIC_NUMBERS,
+    SymbolicFloat,
+    SymbolicInt,
+)
 from symshape.frontends.tracing.torch.values.tensors import SymbolicTensor
 
 aten = torch.ops.aten
@@ -33,6 +38,15 @@ _TAKING_PLAIN_INTS: dict[Function, OpOverload] = {
         getattr(torch, name): getattr(aten, name).default
         for name in ("linspace", "logspace", "tril_indices", "triu_indices")
     },
+    **{
+        getattr(owner, name): getattr(aten, name).default
+        for owner in (torch, Tensor)
+        for name in ("diagonal", "diag_embed", "histc")
+    },
+    torch.hann_window: aten.hann_window.default,
+    torch.hamming_window: aten.hamming_window.default,
+    torch.fft.fftfreq: aten.fft_fftfreq.default,
+    torch.fft.rfftfreq: aten.fft_rfftfreq.default,
     **{
         getattr(functional, name): getattr(aten, name).default
         for kind in ("avg", "max")
@@ -98,6 +112,15 @@ class FunctionMode(TorchFunctionMode):
             self._note_static(sequence.shape[1 if batch_first else 0])
         return func(sequence, *args, **kwargs)
 
+    def _einsum(self, func: Function, equation: str, *operands: Argument) -> object:
+        """For three operands or more, torch has `opt_einsum` choose an order from the sizes."""
+        tensors = internals.tree_leaves(operands)
+        if len(tensors) < 3 or not any(SymbolicInt in map(type, x.shape) for x in tensors):
+            return func(equation, *operands)
+        if torch.backends.opt_einsum.enabled:
+            self._path.note("FLOPs and memory are for multiplying the operands from left to right")
+        return aten.einsum.default(equation, tensors)
+
     def _pack(self, func: Function, padded: Tensor, lengths: Tensor, batch_first: bool) -> object:
         """Remember the first of the batch sizes, which recurrent layers read as the whole batch."""
         data, batch_sizes = func(padded, lengths, batch_first)
@@ -131,14 +154,26 @@ class FunctionMode(TorchFunctionMode):
         return build(data)
 
     def _index(self, func: Function, tensor: Tensor, index: object, *value: object) -> object:
-        """Convert tensors in slice bounds to symbolic numbers, which torch does not fix."""
+        """Rewrite the parts of an index whose values torch would fix."""
         if self._batches and type(index) is int and index == 0 and not value:
             batch = self._batches.get(self._tensors.operand(tensor).name)
             if batch is not None:
                 return self._from_data(torch.tensor, batch)
+        items = index if type(index) is tuple else (index,)
+        if SymbolicInt in map(type, items):
+            tensor, index = _selected(tensor, items)
         if type(index) is tuple:
-            return func(tensor, tuple(map(_with_numeric_bounds, index)), *value)
-        return func(tensor, _with_numeric_bounds(index), *value)
+            return func(tensor, tuple(map(self._index_item, index)), *value)
+        return func(tensor, self._index_item(index), *value)
+
+    def _index_item(self, item: object) -> object:
+        """Turn tensors among a slice's bounds into numbers, and a list of sizes into a tensor."""
+        if type(item) is slice:
+            ends = (item.start, item.stop, item.step)
+            return slice(*[end.item() if type(end) is SymbolicTensor else end for end in ends])
+        if type(item) is list and {*map(type, item)} - {int} == {SymbolicInt}:
+            return self._from_data(torch.tensor, item)
+        return item
 
     def _read(self, func: Function, tensor: Tensor, *args: object, **kwargs: object) -> object:
         """Read a tensor's real elements if they are valid, and else its symbolic ones."""
@@ -197,6 +232,7 @@ class FunctionMode(TorchFunctionMode):
         internals.pack_padded_sequence: _pack,
         Tensor.contiguous: _contiguous,
         internals.is_all_true: lambda self, func, input: True,
+        torch.einsum: _einsum,
         torch.numel: lambda self, func, input: input.numel(),
         Tensor.device.__get__: _device_of,
         Tensor.is_meta.__get__: lambda self, func, tensor: False,
@@ -204,11 +240,34 @@ class FunctionMode(TorchFunctionMode):
     }
 
 
-def _with_numeric_bounds(index: object) -> object:
-    if type(index) is not slice:
-        return index
-    ends = (index.start, index.stop, index.step)
-    return slice(*[end.item() if type(end) is SymbolicTensor else end for end in ends])
+def _selected(tensor: Tensor, items: Sequence[Argument]) -> tuple[Tensor, tuple[object, ...]]:
+    """Apply the symbolic integers of an index, and return what is left of the index.
+
+    Torch too applies integers first, wherever they stand among tensors.
+    """
+    widths = [*map(_axes_indexed_by, items)]
+    rest = max(tensor.dim() - sum(widths), 0)
+    widths = [rest if item is ... else width for item, width in zip(items, widths, strict=True)]
+    for position, item in reversed([*enumerate(items)]):
+        if type(item) is SymbolicInt:
+            tensor = tensor.select(sum(widths[:position]), item)
+    return tensor, tuple(item for item in items if type(item) is not SymbolicInt)
+
+
+def _axes_indexed_by(item: Argument) -> int:
+    """A mask spans as many axes as it has."""
+    if item is None or item is ... or type(item) is bool:
+        return 0
+    if isinstance(item, Tensor):
+        return item.dim() if item.dtype in (torch.bool, torch.uint8) else 1
+    is_array = isinstance(item, list | tuple | np.ndarray)
+    if is_array and all(map(_is_mask, internals.tree_leaves(item) or [0])):
+        return np.ndim(item)
+    return 1
+
+
+def _is_mask(leaf: object) -> bool:
+    return type(leaf) is bool or getattr(leaf, "dtype", None) in (np.bool_, np.uint8)
 
 
 def _sample(leaf: Argument) -> object:

@@ -12,8 +12,8 @@ from attrs import evolve, frozen
 from torch._ops import OpOverload
 from torch.fx.node import Argument
 
-from symshape.algebra import Dim, Expr
-from symshape.engine.ir import Opaque, Slot, as_tensor_type
+from symshape.algebra import Dim, Expr, UndecidedError
+from symshape.engine.ir import Opaque, Slot, as_tensor_type, map_arguments
 from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.frontends.torch.calls import CallEncoder
 from symshape.frontends.torch.schemas import (
@@ -24,10 +24,10 @@ from symshape.frontends.torch.schemas import (
     plain,
 )
 from symshape.frontends.tracing.recording import Recording, UnknownResult
-from symshape.frontends.tracing.sites import Site, current_site
+from symshape.frontends.tracing.sites import Site, TraceError, current_site
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
-from symshape.frontends.tracing.torch.values.numbers import SYMBOLIC_NUMBERS, Numbers
+from symshape.frontends.tracing.torch.values.numbers import SYMBOLIC_NUMBERS, Numbers, SymbolicInt
 from symshape.frontends.tracing.torch.values.tensors import (
     GraphTensor,
     Memory,
@@ -133,7 +133,19 @@ class Recorder:
             return self.tensors.symbolic(self.tensors.operand(args[0]))
         if traits.name == "is_nonzero":
             return bool(self.apply(aten.item.default, args, kwargs))
+        try:
+            return self._record(func, traits, args, kwargs)
+        except (UndecidedError, TypeError) as error:
+            # The rule may need an argument as a number, such as an axis. Guards then fix them all.
+            kinds = map(type, internals.tree_leaves((args, kwargs)))
+            if isinstance(error, TraceError) or SymbolicInt not in kinds:
+                raise
+        args, kwargs = map_arguments((args, kwargs), self._fixed)
         return self._record(func, traits, args, kwargs)
+
+    def _fixed(self, argument: Argument) -> Argument:
+        is_symbolic = type(argument) is SymbolicInt
+        return self.numbers.decide(internals.formula_of(argument)) if is_symbolic else argument
 
     def _record(self, func: OpOverload, traits: Traits, args: Args, kwargs: Kwargs) -> object:
         """Add the operator's node and return its results. This is the hot path of a trace."""

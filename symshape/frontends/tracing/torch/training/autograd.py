@@ -149,6 +149,16 @@ class AutogradMode(FunctionMode):
             self._tensors.strides.check_maker_of(result.operand.name)
         return result
 
+    def _copied(self, func: Function, tensor: Tensor, **kwargs: Argument) -> object:
+        """Torch's `contiguous` would skip a copy that only the typical sizes can do without."""
+        layout = kwargs.get("memory_format", torch.contiguous_format)
+        result = func(tensor, **kwargs)
+        if result is tensor and type(tensor) is SymbolicTensor:
+            name = self._tensors.operand(tensor).name
+            if not self._tensors.strides.is_always_contiguous(name, str(layout)):
+                return tensor.clone(memory_format=layout)
+        return result
+
     def _bags(self, func: Function, *args: Argument, **kwargs: Argument) -> object:
         """The tensors that its kernel saves for the backward pass have no known shapes."""
         result = func(*args, **kwargs)
@@ -168,6 +178,7 @@ class AutogradMode(FunctionMode):
         **dict.fromkeys(DIFFERENTIATING, _run_backward),
         **dict.fromkeys((Tensor.view, Tensor.view_as), _view),
         **dict.fromkeys(RECURRENT_LAYERS, _layers),
+        Tensor.contiguous: _copied,
         functional.embedding_bag: _bags,
     }
 

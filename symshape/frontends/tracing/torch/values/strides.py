@@ -43,9 +43,7 @@ class Strides:
     def summary(self, name: str) -> tuple[bool, list[Dim]]:
         """Whether a tensor is always contiguous, and its strides and offset. May raise Unknown."""
         shape = as_tensor_type(self.analysis.graph.values[name]).shape
-        if self.analysis.is_plainly_contiguous(name) or self._path.builder.facts.holds(
-            self.analysis.condition(lambda case: is_contiguous(case.layout(name)), shape)
-        ):
+        if self.is_always_contiguous(name, CONTIGUOUS):
             sizes = [maximum(size, 1) for size in shape]
             return True, [*(prod(sizes[axis + 1 :]) for axis in range(len(shape))), 0]
 
@@ -108,6 +106,20 @@ class Strides:
         return self.analysis.is_plainly_contiguous(name)
 
     def is_contiguous(self, name: str, memory_format: str) -> bool:
+        try:
+            return bool(self._path.decide(self._contiguity(name, memory_format)))
+        except Unknown:
+            self._path.note(_ASSUMED)
+            return memory_format == CONTIGUOUS
+
+    def is_always_contiguous(self, name: str, memory_format: str) -> bool:
+        """False if that is not known."""
+        try:
+            return self._path.builder.facts.holds(self._contiguity(name, memory_format))
+        except Unknown:
+            return False
+
+    def _contiguity(self, name: str, memory_format: str) -> Truth:
         if memory_format == CONTIGUOUS and self.is_plain(name):
             return True
         filled = self._shape(name) if memory_format == CONTIGUOUS else ()
@@ -115,12 +127,7 @@ class Strides:
         def question(case: SizeCase) -> Truth:
             return is_contiguous(case.layout(name), memory_format)
 
-        try:
-            condition = any_of([is_empty(filled), self.analysis.condition(question, filled)])
-        except Unknown:
-            self._path.note(_ASSUMED)
-            return memory_format == CONTIGUOUS
-        return bool(self._path.decide(condition))
+        return any_of([is_empty(filled), self.analysis.condition(question, filled)])
 
     def is_uncopied(self, name: str) -> bool:
         """Whether the operator that made this tensor, such as `contiguous`, made no copy."""
