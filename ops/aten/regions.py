@@ -477,6 +477,27 @@ def _stft(
     return Access([Read(x, [*range(time), frames])])
 
 
+@aten("istft")
+def _istft(op: RegionContext, x: TensorType, size: Dim, hop: Dim | None, *, center: bool) -> Access:
+    window = Window(size, size // 4 if hop is None else hop, before=size // 2 if center else 0)
+    frames = sliding.overlapping(op, op.rank - 1, x.shape[-1], window)
+    return Access([Read(x, [*range(op.rank - 1), None, frames])], takes_sizes=True)
+
+
+@aten("col2im")
+def _fold(
+    op: RegionContext,
+    x: TensorType,
+    *,
+    kernel_size: Ints,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+) -> Access:
+    windows = _windows(per_axis(kernel_size, 2), stride, padding, dilation)
+    return sliding.columns_to_image(op, x, windows)
+
+
 def _upsample(kernel: str, antialias: bool = False) -> Callable[..., Access]:
     def rule(op: RegionContext, x: TensorType, **named: object) -> Access:
         axes, corners = range(2, x.rank), named.get("align_corners")
@@ -495,9 +516,8 @@ def _upsample(kernel: str, antialias: bool = False) -> Callable[..., Access]:
         access = sliding.resize(op, x, sampling, {i: _scale(op, x, i, f) for i, f in pairs})
         if antialias or (x.rank == 4 and x.dtype == "uint8" and kernel in ("linear", "cubic")):
             # The kernel that resizes one axis at a time gives wrong rows if the result is 1 wide.
-            return access._replace(
-                is_sound=any_of([ne(op.shape[3], 1), eq(op.shape[2], x.shape[2])])
-            )
+            *_, height, width = op.shape
+            return access._replace(is_sound=any_of([ne(width, 1), eq(height, x.shape[2])]))
         return access
 
     return rule

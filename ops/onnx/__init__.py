@@ -10,6 +10,11 @@ on which onnxruntime deviates from the specification also takes `caution`; see `
 import importlib
 import pkgutil
 
-for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
-    if not _family.name.endswith("regions"):  # Region rules are loaded when they are asked for.
+from symshape.ops.onnx import contrib
+
+for _family in (
+    *pkgutil.iter_modules(__path__, f"{__name__}."),
+    *pkgutil.iter_modules(contrib.__path__, f"{contrib.__name__}."),
+):
+    if not _family.ispkg:  # The package `regions` is loaded when a region is asked for.
         importlib.import_module(_family.name)

@@ -9,17 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symshape.algebra import Dim, Truth, Values, eq, evaluate, maximum, select, variables_of
+from symshape.algebra import Dim, Truth, Values, eq, evaluate, maximum, prod, select, variables_of
 from symshape.engine.ir import TensorType, Unknown
 from symshape.ops.regions.computing import grouped
 from symshape.ops.regions.reads import (
     Access,
     AxisRead,
     Edge,
+    Read,
     RegionContext,
     Span,
     except_along,
     leading,
+    reshaped,
 )
 from symshape.ops.regions.registry import regions
 from symshape.ops.window import Window
@@ -135,6 +137,15 @@ def conv(
     return Access([except_along(x, changes), leading(weight, channels), leading(bias, channels)])
 
 
+def overlapping(op: RegionContext, axis: int, count: Dim, window: Window) -> Span:
+    """Which of `count` windows add to an output, if window `j` starts at `j*stride - before`."""
+    stride, before, reach = window.stride, window.before, window.reach
+    last_reached = (count - 1) * stride + reach - before
+    is_dense = op.holds(reach >= stride) and op.holds(op.shape[axis] <= last_reached)
+    edge: Edge = "clip" if is_dense else "skip"
+    return Span(axis, before + stride - reach, before, 1, stride, 1, window.dilation, edge)
+
+
 def conv_transpose(
     op: RegionContext,
     x: TensorType,
@@ -143,18 +154,23 @@ def conv_transpose(
     groups: int = 1,
     bias: object = None,
 ) -> Access:
-    """Input `j` adds to the outputs from `j*stride - before` on. No window may be SAME."""
+    """No window may be SAME."""
     axes, channels = _spatial(x, len(windows), False)
     changes = {channels: _channel_groups(op, x, channels, groups)}
     for axis, window in zip(axes, windows, strict=True):
-        stride, before, reach = window.stride, window.before, window.reach
-        last_reached = (x.shape[axis] - 1) * stride + reach - before
-        is_dense = op.holds(reach >= stride) and op.holds(op.shape[axis] <= last_reached)
-        edge: Edge = "clip" if is_dense else "skip"
-        first = before + stride - reach
-        changes[axis] = Span(axis, first, before, 1, stride, 1, window.dilation, edge)
+        changes[axis] = overlapping(op, axis, x.shape[axis], window)
     filters = leading(weight, None, channels if groups == 1 else None)
     return Access([except_along(x, changes), filters, leading(bias, channels)])
+
+
+def columns_to_image(op: RegionContext, x: TensorType, windows: Sequence[Window]) -> Access:
+    """Adds up overlapping windows, of which `x` has one in each column."""
+    first, taps = op.rank - len(windows), prod(window.kernel for window in windows)
+    along = dict(enumerate(windows, first))
+    counts = {i: op.simplify(w.slack(op.shape[i]) // w.stride + 1) for i, w in along.items()}
+    grid = reshaped(x, [*op.shape[:first], taps, *counts.values()])
+    spans = (overlapping(op, axis, counts[axis], window) for axis, window in along.items())
+    return Access([Read(grid, [*range(first), None, *spans])], takes_sizes=True)
 
 
 @regions("pool_to")

@@ -288,3 +288,8 @@ def test_fused_embeddings(output):
         assert spans(regions.get(name)) == box
     with pytest.raises(ss.ShapeError, match="EmbedLayerNormalization"):
         ss.plan_pieces(engine, t=2)
+
+
+def test_columns_are_read_by_the_pixels_that_they_add_to():
+    body = "y = Col2Im<strides=[2,1], pads=[1,0,0,1]>(x, image, block)"
+    check(body, (2, 12, 12), False, image=ints(6, 4), block=ints(3, 2))

@@ -114,6 +114,20 @@ def test_torch_regions_are_exact(torch):
         check_torch(torch, function, True)
 
 
+def test_overlapping_frames_are_added_in_pieces(torch):
+    def folded(x):
+        return torch.nn.functional.fold(x, (1, 2 * x.shape[2] + 2), (1, 4), stride=(1, 2))
+
+    def inverted(x):
+        return torch.istft(torch.complex(x, x), 6, 2, window=torch.ones(6))
+
+    for function in (folded, inverted):
+        plan = ss.plan_pieces(check_torch(torch, function, False), n=3)
+        run, feeds = run_torch(torch, function), {"x": data(2, 4, 20)}
+        np.testing.assert_allclose(plan.run(run, feeds), run(feeds), atol=1e-6)
+        assert len(plan.pieces(b=2, n=20)) == 7
+
+
 def test_writes_and_numbers_from_data_are_followed(torch):
     def item_as_an_offset(x):
         return x.roll((x[0, 0, 0] > 50).long().item(), 2)
