@@ -2,6 +2,7 @@
 
 import re
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -110,6 +111,18 @@ def assert_loading_fits(path, copies):
 def test_loading_counts_the_copies_of_weights(layers, copies, tmp_path):
     onnx.save(with_weights(*layers), path := tmp_path / "model.onnx")
     assert_loading_fits(path, copies)
+
+
+@measures
+def test_smaller_matrices_fill_the_holes_that_larger_ones_leave(tmp_path):
+    widths = [600, 2000, 600, 600, 600] * 5 + [600]
+    nodes = " ".join(f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(25))
+    proto = model("float[n,600] x0", f"{nodes} y = Neg(x25)")
+    for i, shape in enumerate(pairwise(widths)):
+        weight = np.full(shape, (i + 1) / 64, np.float32)
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(weight, f"w{i}"))
+    onnx.save(proto, path := tmp_path / "model.onnx")
+    assert_loading_fits(path, copies=1.75)
 
 
 @measures

@@ -1,14 +1,15 @@
 """The memory that a session's weights take, while it loads and afterwards.
 
 Loading copies a weight several times: from the parsed file to a tensor, at each rewrite, and into
-the layout of a kernel. The C library gives large freed blocks back to the system, but the others
-stay in the process.
+the layout of a kernel. The C library gives large freed blocks back to the system. The others stay
+in the process as holes in its heap, until a smaller block fills them.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import nlargest
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ _ALWAYS_MAPPED = 32 << 20
 _MAX_MESSAGE = 2 << 30  # A larger model must keep its weights in separate files.
 _REWRITE_COPIES = 3  # A rewrite holds its operand, its result, and the result as a message.
 _PINNED_HOLES = 8  # glibc caches seven small blocks of a size, and holes between them cannot merge.
+_HOLE_SLACK = 64 << 10  # what alignment and small blocks may take from a hole before it is filled
 _PANEL = 16  # A packed matrix has a multiple of this many columns.
 
 # The inputs that each kernel copies into its own layout, if they are constant.
@@ -100,11 +102,14 @@ def weight_memory(
     resident = rewritten - sum(_returned(tensor.nbytes) for tensor in unused)
     resident -= sum(map(_returned, file.attributes))
     resident += sum(nlargest(_PINNED_HOLES, (n - _returned(n) for n in duplicates)))
-    for tensor, packed in readers.items():
-        resident += sum(packed.values())
-        if all(packed.values()):  # The original is freed, or unmapped.
-            is_mapped = is_external or tensor in mapped
-            resident -= tensor.nbytes - (0 if is_mapped else _left_behind(tensor.nbytes))
+    freed = {  # the hole that each original leaves, once all its readers have packed it
+        tensor: 0 if is_external or tensor in mapped else _left_behind(tensor.nbytes)
+        for tensor, packed in readers.items()
+        if all(packed.values())
+    }
+    resident += sum(sum(packed.values()) for packed in readers.values())
+    resident -= sum(tensor.nbytes - hole for tensor, hole in freed.items())
+    resident -= _refilled_bytes(graph, freed)
 
     loading_peak = max(
         parsed + max(weights, default=0),
@@ -125,13 +130,32 @@ def _returned(nbytes: int) -> int:
 
 
 def _left_behind(nbytes: int) -> int:
-    """How much of a freed block stays resident and unused while similar blocks are allocated.
-
-    An aligned block fits a hole of its own size only once a neighbour is free too, and a packed
-    matrix may be larger than its original. So all of the holes can stay empty.
-    """
+    """How much of a freed block stays resident."""
     is_counted = nbytes < _MAPPED_WHILE_PARSING  # Parsing has left a hole for each of these.
     return 0 if is_counted else nbytes - _returned(nbytes)
+
+
+def _refilled_bytes(graph: KernelGraph, freed: Mapping[RuntimeTensor, int]) -> int:
+    """The packed weights that are sure to fit into the holes that earlier originals have left.
+
+    An aligned block needs a hole that is larger than itself. Two holes rarely merge, since small
+    blocks move into the gap that alignment leaves between them. Kernels pack their weights in the
+    order of their creation, but a fusion creates its kernel anew. So only the order among kernels
+    that would be fused alike is known, and each such group counts only its own holes.
+    """
+    readers, refilled = graph.readers(), 0
+    groups: dict[tuple[str, ...], list[int]] = defaultdict(list)  # the sorted holes of each
+    for kernel in graph.kernels:
+        following = (reader.name for y in kernel.outputs for reader in readers[y] if reader)
+        holes = groups[kernel.name, *following]
+        for index, tensor in enumerate(kernel.inputs):
+            if tensor in freed and len(readers[tensor]) == 1:
+                nbytes = _packed_bytes(kernel, index)
+                if (best := bisect_left(holes, nbytes + _HOLE_SLACK)) < len(holes):
+                    insort(holes, holes.pop(best) - nbytes)
+                    refilled += nbytes
+                insort(holes, freed[tensor])
+    return refilled
 
 
 def _packed_bytes(kernel: Kernel, index: int) -> int:
