@@ -45,7 +45,7 @@ def allocated_bytes(function, *inputs):
         function(*inputs)
     events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
     changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
-    return max(itertools.accumulate(changes)) + sum(x.nbytes for x in inputs)
+    return max(itertools.accumulate(changes, initial=0)) + sum(x.nbytes for x in inputs)
 
 
 def encoder(dropout=0.0):

@@ -1,141 +1,385 @@
 """The memory that a CPU kernel takes for itself while it runs, and that no tensor shows.
 
-These are oneDNN's kernels, those that copy a strided input, and those that keep tables.
+Each function gives an upper bound in bytes, which comes on top of the operator's `TEMPORARIES`.
+The bounds leave out small buffers of a fixed size. `benchmarks.torch_scratch` compares them with
+torch's allocator. The memory of an operator that has no function here is unknown.
 """
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import zip_longest
+from typing import TypeAlias, TypeVar
 
-from symshape.algebra import Dim, all_of, any_of, ceildiv, eq, maximum, minimum, prod, select
-from symshape.engine.ir import Unknown
+from symshape.algebra import Dim, Truth, all_of, any_of, eq, maximum, minimum, prod, select
+from symshape.engine.ir import TensorType, Unknown
 from symshape.engine.ir.registry import expand_names
-from symshape.ops.aten.decoding import FLOAT32, FLOAT64
+from symshape.ops.aten.adapters import creation, layout, pointwise, scalars
+from symshape.ops.aten.calls import AtenOp
+from symshape.ops.aten.decoding import BOOL, INT64, Ints, listed, result_type
+from symshape.ops.aten.strides import convolution
 from symshape.ops.aten.strides.calls import Call
-from symshape.ops.aten.strides.layout import CONTIGUOUS, Layout, suggested_format
-from symshape.ops.aten.strides.temporaries import bytes_of, contiguous_copy, itemsize
+from symshape.ops.aten.strides.convolution import THREADS
+from symshape.ops.aten.strides.layout import Layout, is_contiguous
+from symshape.ops.aten.strides.temporaries import (
+    SINGLE,
+    bytes_of,
+    contiguous_copy,
+    copied_unless,
+    itemsize,
+)
 
-SCRATCH: dict[str, Callable[..., Dim]] = {}  # by the name of the operator's shape rule
+Scratch: TypeAlias = Callable[..., Dim]
+_Function = TypeVar("_Function", bound=Scratch)
 
-_THREADS = os.cpu_count() or 1
-_MAX_NATIVE_ELEMENTS = 20480  # Torch gives oneDNN a single item only if it is larger.
-_MAX_DIRECT_WIDTH = 14  # of a kernel whose gradient oneDNN computes without unfolding
-_BOOKKEEPING_BYTES = 32 << 10  # a convolution's padded bias and other small buffers
+_SCRATCH: dict[str, Scratch] = {}  # by the name of the operator's shape rule
 
-
-def _register(names: str, function: Callable[..., Dim]) -> None:
-    SCRATCH.update({f"aten::{name}": function for name in expand_names(names)})
-
-
-def _is_channels_last(call: Call, x: Layout) -> bool:
-    try:
-        return suggested_format(call.case, x) != CONTIGUOUS
-    except Unknown:
-        return False
+_INDEX = INT64.itemsize
+_MAX_SMALL_IMAGE = 128  # Up to this height plus width, an image is resized with its channels last.
+_QUERY_BLOCK, _KEY_BLOCK = 256, 512  # the most scores that a thread of flash attention holds
 
 
-def _blocked(x: Layout, weight: Layout) -> Dim:
-    """The copy of an image that oneDNN works on, with its channels in blocks of 8 or 16."""
-    axis = x.rank - weight.rank + 1
-    channels = x.shape[axis]
-    padded = 8 if isinstance(channels, int) and channels <= 8 else 16 * ceildiv(channels, 16)
-    return prod([*x.shape[:axis], padded, *x.shape[axis + 1 :]]) * itemsize(x)
+def scratch(names: str) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        _SCRATCH.update({f"aten::{name}": function for name in expand_names(names)})
+        return function
+
+    return register
 
 
-def _unfolded(x: Layout, weight: Layout, windows: Layout) -> Dim:
-    """One item's windows as the columns of a matrix, one for each position of `windows`."""
-    positions = prod(windows.shape[windows.rank - weight.rank + 2 :])
-    return positions * prod(weight.shape[1:]) * itemsize(x)
+def scratch_of(op: AtenOp) -> Scratch:
+    """The function for an operator. It raises Unknown if the kernel has not been measured."""
+    rule = op.operator.rule
+    if rule is None:
+        return unmeasured
+    name = op.name.rstrip("_") if rule.name == "tag::pointwise" else rule.name
+    return _SCRATCH.get(name) or _BY_FAMILY.get(rule.function.__module__, unmeasured)
 
 
-def _batch(x: Layout, weight: Layout) -> Dim:
-    return x.shape[0] if x.rank == weight.rank else 1
+# Copies of operands
 
 
-def _natively(x: Layout, weight: Layout, windows: Layout, groups: Dim) -> Dim:
-    """What torch's own kernel unfolds, where torch may use it instead of oneDNN's.
+@scratch("""
+    to to.other _to_copy type_as copy clone contiguous chalf masked_fill fill bernoulli
+    flatten ravel permute numpy_T rot90 broadcast_tensors diagonal linalg_diagonal narrow select
+    slice unfold flip fliplr flipud diag diag_embed tile slice_scatter select_scatter
+    diagonal_scatter index_fill kron outer ger trace amax amin cummax cummin logcumsumexp
+    _logcumsumexp glu glu_backward select_backward slice_backward diagonal_backward
+    constant_pad_nd _pad_circular nonzero nonzero_numpy where.default argwhere _is_all_true
+    _is_any_true rnn_tanh.input rnn_relu.input gru.input
+""")  # fmt: skip
+def nothing(call: Call) -> Dim:
+    return 0
 
-    That is so for a single small item, and for any dtype but float32, which not every CPU has.
-    """
-    columns, batch = _unfolded(x, weight, windows), _batch(x, weight)
-    if x.dtype != FLOAT32:
-        return batch * columns + (0 if groups == 1 else bytes_of(windows))
-    is_small = prod(x.shape[x.rank - weight.rank + 1 :][:3]) <= _MAX_NATIVE_ELEMENTS
-    is_narrow = weight.rank < 4 or any_of(size <= 3 for size in weight.shape[-2:])
-    return select(all_of([eq(batch, 1), eq(groups, 1), is_small, is_narrow]), columns, 0)
+
+def _conversions(tensors: Sequence[Layout], result: Layout) -> Dim:
+    """The CPU computes in one dtype, and first copies each operand that has another one."""
+    operands = [TensorType(x.shape, x.dtype) for x in tensors]
+    common = result_type([*operands, TensorType([1], result.dtype)])
+    size = itemsize(Layout((), common))
+    copied = [x for x in tensors if x.rank and x.dtype != common]
+    copied += [result] if result.dtype not in (common, BOOL) else []
+    return sum(prod(x.shape) * size for x in copied)
 
 
-def _gathered(
-    x: Layout, weight: Layout, windows: Layout, stride: Dim | Sequence[Dim], groups: Dim
+@scratch("""
+    threshold_backward softplus_backward softshrink_backward hardshrink_backward leaky_relu_backward
+    hardtanh_backward hardswish_backward hardsigmoid_backward mish_backward elu_backward
+    log_sigmoid_backward rrelu_with_noise_backward mse_loss_backward smooth_l1_loss_backward
+    huber_loss_backward binary_cross_entropy_backward prelu _prelu_kernel _prelu_kernel_backward
+    cat concat concatenate stack hstack vstack row_stack dstack column_stack cumsum cumprod prod
+    std var std_mean var_mean cross linalg_cross addr dot vdot
+""")  # fmt: skip
+def converted(call: Call) -> Dim:
+    return _conversions(call.tensors, call.result)
+
+
+scratch("where")(lambda call: _conversions(call.tensors[1:], call.result))
+
+
+@scratch("""
+    avg_pool#d avg_pool#d_backward _adaptive_avg_pool#d _adaptive_avg_pool#d_backward
+    adaptive_avg_pool3d_backward max_pool#d max_pool#d_with_indices max_pool2d_backward
+    max_pool#d_with_indices_backward adaptive_max_pool#d adaptive_max_pool#d_backward
+    reflection_pad#d replication_pad#d reflection_pad#d_backward replication_pad#d_backward
+    pixel_shuffle pixel_unshuffle channel_shuffle native_channel_shuffle grid_sampler
+    grid_sampler_2d grid_sampler_3d grid_sampler_2d_backward grid_sampler_3d_backward
+    _softmax _log_softmax _softmax_backward_data _log_softmax_backward_data layer_norm
+    native_layer_norm nll_loss_backward nll_loss2d_backward nll_loss_forward nll_loss2d_forward
+    nll_loss nll_loss2d nll_loss_nd multi_margin_loss multi_margin_loss_backward max min max.dim
+    min.dim aminmax argmax argmin tril triu diagflat pdist _pdist_forward _pdist_backward mode
+    one_hot embedding embedding_renorm embedding_dense_backward index_select bucketize searchsorted
+    bincount gelu_backward
+""")  # fmt: skip
+def made_contiguous(call: Call) -> Dim:
+    return sum(contiguous_copy(call, x) for x in call.tensors)
+
+
+@scratch("pad")
+def in_another_format(call: Call, x: Layout) -> Dim:
+    """Unless the input is contiguous, both it and the result may be copied."""
+    return 0 if contiguous_copy(call, x) == 0 else bytes_of(x) + bytes_of(call.result)
+
+
+def _widest(call: Call) -> int:
+    """The bytes of one element in the precision that an operator computes in."""
+    tensors = [*call.tensors, *call.results]
+    return max(SINGLE, *map(itemsize, [x for x in tensors if x.dtype != INT64] or tensors))
+
+
+def _copies(count: int, call: Call) -> Dim:
+    """So many tensors with as many elements as the largest operand or result."""
+    largest = maximum(*(prod(x.shape) for x in (*call.tensors, *call.results)))
+    return count * largest * _widest(call) + made_contiguous(call)
+
+
+def _broadcast_copies(count: int, call: Call) -> Dim:
+    """So many tensors of the shape to which the operands broadcast."""
+    columns = zip_longest(*(reversed(x.shape) for x in call.tensors), fillvalue=1)
+    return count * prod(maximum(*sizes) for sizes in columns) * _widest(call)
+
+
+# Operators that are composed of others, by the number of tensors that they hold at once.
+_COMPOSED = {
+    1: """
+        isinf normal rms_norm _fused_rms_norm renorm median median.dim nanmedian nanmedian.dim
+        _safe_softmax im2col col2im masked_scatter unfold_backward alpha_dropout feature_dropout
+        feature_alpha_dropout instance_norm _upsample_bilinear2d_aa_backward
+        _upsample_bicubic2d_aa_backward
+    """,
+    2: """
+        isfinite log_sigmoid log_sigmoid_forward rrelu native_dropout roll fft_fftshift
+        fft_ifftshift logsumexp special_logsumexp argsort linalg_norm linalg_matrix_norm
+        frobenius_norm _weight_norm _weight_norm_interface _weight_norm_interface_backward
+        fft_fft fft_ifft fft_rfft fft_ihfft _fft_c2c _fft_r2c stft _ctc_loss_backward
+        binary_cross_entropy kl_div affine_grid_generator multinomial mse_loss smooth_l1_loss
+        huber_loss soft_margin_loss
+    """,
+    3: """
+        special_ndtr count_nonzero nanmean kthvalue diff unique_consecutive histc
+        fft_fft2 fft_fftn fft_ifft2 fft_ifftn fft_rfft2 fft_rfftn fft_irfft _fft_c2r
+    """,
+    4: """
+        sort msort masked_scatter_backward binary_cross_entropy_with_logits istft
+        fft_hfft fft_irfft2 fft_irfftn hann_window hamming_window blackman_window bartlett_window
+        kaiser_window bilinear _trilinear
+    """,
+    8: "_unique _unique2 unique_dim isin quantile nanquantile",
+}  # fmt: skip
+_COMPOSED_WITH_BROADCASTING = {
+    1: "dist linalg_vecdot l1_loss",
+    2: "cosine_similarity ldexp",
+    3: "pairwise_distance",
+    4: """
+        isclose allclose cosine_embedding_loss triplet_margin_loss margin_ranking_loss
+        masked_select
+    """,
+    8: "poisson_nll_loss hinge_embedding_loss",
+}  # fmt: skip
+for _count, _names in _COMPOSED.items():
+    scratch(_names)(partial(_copies, _count))
+for _count, _names in _COMPOSED_WITH_BROADCASTING.items():
+    scratch(_names)(partial(_broadcast_copies, _count))
+
+
+@scratch("""
+    mvlgamma combinations cartesian_prod _masked_softmax _sample_dirichlet _standard_gamma binomial
+    fake_quantize_per_tensor_affine fake_quantize_per_channel_affine _chunk_cat
+""")  # fmt: skip
+def unmeasured(call: Call) -> Dim:
+    """The operators named here are exceptions in their families."""
+    raise Unknown
+
+
+# The function for the operators of a family that are not named in this file.
+_BY_FAMILY: dict[str, Scratch] = {
+    pointwise.__name__: converted,
+    **dict.fromkeys((creation.__name__, layout.__name__, scalars.__name__), nothing),
+}
+
+
+# Reductions
+
+
+def _in_single_precision(*tensors: Layout) -> Dim:
+    """The copies in float32 of those tensors that have fewer bits."""
+    return sum(prod(x.shape) * SINGLE for x in tensors if itemsize(x) < SINGLE)
+
+
+@scratch("mean nansum norm linalg_vector_norm sum_to_size")
+def mean(call: Call, x: Layout) -> Dim:
+    return maximum(converted(call), _in_single_precision(x, call.result))
+
+
+@scratch("sum")
+def total(call: Call, x: Layout, *, dim: Ints | None = None) -> Dim:
+    """Half precision is widened unless the summed axes can be taken as one."""
+    is_single_axis = dim is not None and len(listed(dim)) == 1
+    is_whole = prod(call.shape) == 1 and contiguous_copy(call, x) == 0
+    return converted(call) if is_single_axis or is_whole else mean(call, x)
+
+
+scratch("all any")(lambda call, x: 0 if x.dtype == BOOL else prod(x.shape))
+scratch("adaptive_avg_pool#d")(lambda call, x: made_contiguous(call) + mean(call, x))
+# Each thread sorts one row as pairs of a value and an index.
+scratch("topk")(lambda call, x, k, dim: THREADS * 2 * _INDEX * prod(x.shape[dim:][:1]))
+
+
+@scratch("softmax log_softmax special_softmax special_log_softmax")
+def softmax(call: Call, x: Layout) -> Dim:
+    return contiguous_copy(call, x._replace(dtype=call.result.dtype))
+
+
+@scratch("cross_entropy_loss")
+def cross_entropy(
+    call: Call, x: Layout, target: Layout, weight: Layout | None, *, label_smoothing: float
 ) -> Dim:
-    """oneDNN's buffer in each thread, for a strided 1x1 kernel or groups that fill no blocks."""
-    is_skipping = _exceeds_one(stride) and prod(weight.shape[2:]) == 1
-    is_ragged = groups != 1 and weight.shape[1] != 1 and weight.shape[1] % 8 != 0
-    return _THREADS * _unfolded(x, weight, windows) if is_skipping or is_ragged else 0
+    """Weights and smoothing each make another product, and a few numbers for each target."""
+    is_smoothed, is_weighted = label_smoothing != 0, weight is not None
+    if target.rank == x.rank:
+        return made_contiguous(call) + (is_smoothed + is_weighted) * bytes_of(x)
+    return made_contiguous(call) + is_smoothed * (is_weighted * bytes_of(x) + 4 * bytes_of(target))
 
 
-def _exceeds_one(steps: Dim | Sequence[Dim]) -> bool:
-    return any(step != 1 for step in (steps if isinstance(steps, Sequence) else [steps]))
+# Indexing
 
 
-def convolution(
-    call: Call,
-    x: Layout,
-    weight: Layout,
-    *,
-    stride: Dim | Sequence[Dim] = 1,
-    groups: Dim = 1,
-    transposed: bool = False,
-) -> Dim:
-    """The input's copy is freed before the result is copied out of its blocks."""
-    y, is_transposed = call.result, transposed or "transpose" in call.op.name
-    windows = x if is_transposed else y
-    native = _natively(x, weight, windows, groups)
-    if x.dtype == FLOAT64:
-        return native
-    if _is_channels_last(call, x):
-        copies: Dim = 0
-    else:
-        source, target = _blocked(x, weight), _blocked(y, weight)
-        if is_transposed:
-            copies = target + maximum(source, target)
-        else:
-            copies = maximum(source + target - bytes_of(y), target)
-    copies += 2 * bytes_of(weight) + _gathered(x, weight, windows, stride, groups)
-    return maximum(copies, native) + _BOOKKEEPING_BYTES
+def _positions(call: Call, indices: Sequence[Layout | None]) -> Dim:
+    """Indices become contiguous 64-bit integers, and a mask becomes a list of coordinates."""
+    return sum(
+        contiguous_copy(call, index)
+        if index.dtype == INT64
+        else _INDEX * prod(index.shape) * (index.rank if itemsize(index) == 1 else 1)
+        for index in indices
+        if index is not None
+    )
 
 
-def convolution_backward(
-    call: Call,
-    gradient: Layout,
-    x: Layout,
-    weight: Layout,
-    *,
-    stride: Sequence[Dim],
-    dilation: Sequence[Dim],
-    groups: Dim,
-    transposed: bool,
-) -> Dim:
-    """Where oneDNN has no direct kernel, each of its threads unfolds one item."""
-    windows = x if transposed else gradient
-    copies = 0 if _is_channels_last(call, x) else _blocked(x, weight)
-    copies += _blocked(gradient, weight) + 2 * bytes_of(weight)
-    copies += _gathered(x, weight, windows, stride, groups)
-    unfolds = _exceeds_one(dilation) or weight.shape[-1] > _MAX_DIRECT_WIDTH
-    items = select(unfolds, minimum(_batch(x, weight), _THREADS), 0)
-    copies += items * _unfolded(x, weight, windows)
-    return maximum(copies, _natively(x, weight, windows, groups)) + _BOOKKEEPING_BYTES
+scratch("index _unsafe_index index_put _unsafe_index_put _index_put_impl")(
+    lambda call, x, indices: _positions(call, indices)
+)
+scratch("take put")(lambda call, x, index: _positions(call, [index]))
+scratch("gather index_copy")(lambda call, x, dim, index: _positions(call, [index]))
+scratch("take_along_dim")(lambda call: 2 * _INDEX * prod(call.shape) + made_contiguous(call))
+scratch("repeat_interleave repeat_interleave.Tensor")(  # an index and an offset for each position
+    lambda call, x: made_contiguous(call) + 2 * _INDEX * (sum(call.shape) + sum(x.shape))
+)
 
 
+@scratch("embedding_bag _embedding_bag _embedding_bag_forward_only")
+def embedding_bag(call: Call, weight: Layout, indices: Layout) -> Dim:
+    """It keeps each index's bag, each bag's size, and the position of each maximum."""
+    return made_contiguous(call) + 3 * _INDEX * (prod(indices.shape) + prod(call.shape))
+
+
+@scratch("scatter scatter_add index_add")
+def scatter(call: Call, x: Layout, dim: int, index: Layout) -> Dim:
+    """Half precision is summed in float32. The rows of an expanded index are sorted first."""
+    sorting = 4 * _INDEX * (sum(index.shape[:1]) + sum(x.shape[:1]))
+    widened = 0 if index.dtype == INT64 else _INDEX * prod(index.shape)
+    return _in_single_precision(x) + sorting + widened
+
+
+scratch("scatter_reduce index_reduce")(  # A mean also counts the updates of each element.
+    lambda call, x, dim, index: scatter(call, x, dim, index) + _copies(2, call)
+)
+
+# Products
+
+
+def _for_blas(call: Call, x: Layout) -> Dim:
+    """A matrix is copied unless its rows or its columns are contiguous, and do not overlap."""
+
+    def is_usable() -> Truth:
+        sizes, strides = x.shape[-2:], x.strides[-2:]
+        orders = ((0, 1), (1, 0)) if x.rank > 1 else ()
+        fitting = (all_of([eq(strides[i], 1), strides[j] >= sizes[i]]) for i, j in orders)
+        return any_of([is_contiguous(x), *fitting])
+
+    return copied_unless(call, is_usable, bytes_of(x))
+
+
+@scratch("""
+    mm bmm mv addmm _addmm_activation addmv addbmm baddbmm matmul linalg_matmul linear tensordot
+    inner _int_mm
+""")  # fmt: skip
+def product(call: Call) -> Dim:
+    return sum(_for_blas(call, x) for x in call.tensors)
+
+
+_SCRATCH["transformers::grouped_mm_fallback"] = scratch("_grouped_mm")(
+    lambda call: product(call) + bytes_of(call.result)
+)
+
+
+@scratch("einsum")
+def einsum(call: Call, equation: str, tensors: Sequence[Layout]) -> Dim:
+    if len(tensors) > 2:
+        raise Unknown  # The order of the products may be chosen by another library.
+    return product(call) + converted(call)
+
+
+@scratch("cdist _cdist_forward _euclidean_dist")
+def distances(call: Call, a: Layout, b: Layout) -> Dim:
+    """Both operands are broadcast, squared, and extended by their norms for one product."""
+    rows = prod(call.shape[:-2]) * sum(call.shape[-2:])
+    return 3 * rows * (a.shape[-1] + 2) * itemsize(a)
+
+
+# Layers
+
+scratch("conv#d conv_transpose#d convolution _convolution _convolution_mode")(convolution.forward)
+scratch("convolution_backward")(convolution.backward)
+
+
+@scratch("""
+    batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training
+    _native_batch_norm_legit_functional _batch_norm_no_update _batch_norm_with_update
+    _batch_norm_with_update_functional batch_norm_backward native_batch_norm_backward group_norm
+    native_group_norm native_group_norm_backward
+""")  # fmt: skip
 def normalisation(call: Call, x: Layout) -> Dim:
     """A few statistics for each channel of each item."""
-    return 4 * prod(x.shape[:2]) * itemsize(x)
+    return 4 * prod(x.shape[:2]) * max(itemsize(x), SINGLE) + made_contiguous(call)
 
 
+@scratch("native_layer_norm_backward")
+def layer_norm_backward(call: Call, gradient: Layout, x: Layout, sizes: Sequence[Dim]) -> Dim:
+    """Each thread sums its own gradients of the weight and the bias."""
+    return 2 * THREADS * prod(sizes) * max(itemsize(x), SINGLE) + made_contiguous(call)
+
+
+@scratch("""
+    upsample_nearest#d _upsample_nearest_exact#d upsample_linear1d upsample_bilinear2d
+    upsample_bicubic2d upsample_trilinear3d
+""")  # fmt: skip
 def interpolation(call: Call, x: Layout) -> Dim:
     """Tables with an index and a weight for each of up to four taps, along each axis."""
-    return 4 * 16 * sum(call.shape[2:])
+    is_small = x.rank == 4 and sum(call.shape[2:]) <= _MAX_SMALL_IMAGE
+    is_copied = contiguous_copy(call, x) != 0 or x.dtype == "uint8" or is_small
+    return 4 * 16 * sum(call.shape[2:]) + select(is_copied, bytes_of(x) + bytes_of(call.result), 0)
+
+
+@scratch("_upsample_bilinear2d_aa _upsample_bicubic2d_aa")
+def antialiasing(call: Call, x: Layout) -> Dim:
+    """It resizes the rows first. Its tables also grow with the input's sizes."""
+    rows = prod(x.shape[:-1]) * call.shape[-1] * itemsize(x)
+    return rows + interpolation(call, x) + 4 * 16 * sum(x.shape[2:])
+
+
+@scratch("""
+    upsample_nearest#d_backward _upsample_nearest_exact#d_backward upsample_linear1d_backward
+    upsample_bilinear2d_backward upsample_bicubic2d_backward upsample_trilinear3d_backward
+""")  # fmt: skip
+def interpolation_backward(call: Call, gradient: Layout) -> Dim:
+    return _in_single_precision(call.result) + in_another_format(call, gradient)
+
+
+# All four gates are computed for the input and for the state, and then joined.
+scratch("lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell")(
+    lambda call: 12 * bytes_of(call.result) + product(call)
+)
 
 
 def _lstm(x: Layout, cell: Layout, features: Dim) -> Dim:
@@ -145,11 +389,13 @@ def _lstm(x: Layout, cell: Layout, features: Dim) -> Dim:
     return (states + 4 * hidden * (batch + 2 * (features + hidden))) * itemsize(x)
 
 
+@scratch("lstm.input")
 def lstm(call: Call, x: Layout, states: Sequence[Layout], *, num_layers: int) -> Dim:
     widest = maximum(x.shape[2], call.shape[2]) if num_layers > 1 else x.shape[2]
     return _lstm(x, states[1], widest)
 
 
+@scratch("mkldnn_rnn_layer mkldnn_rnn_layer_backward")
 def lstm_layer(call: Call, x: Layout, *, hx_: Layout) -> Dim:
     """In training, the gates of all steps are needed."""
     return _lstm(x, hx_, x.shape[2]) + 4 * prod(x.shape[:2]) * hx_.shape[-1] * itemsize(x)
@@ -160,14 +406,13 @@ def fused_attention(call: Call, query: Layout, key: Layout, value: Layout, mask:
     return (1 if mask is None else 2) * prod(query.shape[:-1]) * key.shape[-2] * itemsize(query)
 
 
-_register("conv#d conv_transpose#d convolution _convolution", convolution)
-_register("convolution_backward", convolution_backward)
-_register("batch_norm native_batch_norm group_norm native_group_norm", normalisation)
-_register("upsample_nearest#d upsample_linear1d upsample_bilinear2d", interpolation)
-_register("upsample_bicubic2d upsample_trilinear3d", interpolation)
-_register("lstm.input", lstm)
-_register("mkldnn_rnn_layer mkldnn_rnn_layer_backward", lstm_layer)
-_register(
-    "softmax log_softmax _softmax _log_softmax layer_norm native_layer_norm cross_entropy_loss",
-    contiguous_copy,
+@scratch("scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(call: Call, query: Layout, key: Layout) -> Dim:
+    """Each thread holds a block of scores, in up to two precisions, and their results."""
+    queries, keys = minimum(query.shape[-2], _QUERY_BLOCK), minimum(key.shape[-2], _KEY_BLOCK)
+    return THREADS * queries * (2 * keys + query.shape[-1] + 2) * max(itemsize(query), SINGLE)
+
+
+scratch("_scaled_dot_product_flash_attention_for_cpu_backward")(
+    lambda call, gradient, query, key: 2 * flash_attention(call, query, key) + bytes_of(gradient)
 )

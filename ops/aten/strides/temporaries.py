@@ -27,7 +27,7 @@ from symshape.ops.aten.strides.layout import (
 Temporaries: TypeAlias = Callable[..., Dim]
 
 TEMPORARIES: dict[str, Temporaries] = {}  # by the name of the operator's shape rule
-_SINGLE = 4  # bytes; half precision is widened to this inside attention and normalisation
+SINGLE = 4  # bytes; half precision is widened to this inside attention and normalisation
 
 
 def temporaries(names: str) -> Callable[[Temporaries], Temporaries]:
@@ -46,7 +46,7 @@ def bytes_of(x: Layout) -> Dim:
     return prod(x.shape) * itemsize(x)
 
 
-def _copied_unless(call: Call, is_usable: Callable[[], Truth], nbytes: Dim) -> Dim:
+def copied_unless(call: Call, is_usable: Callable[[], Truth], nbytes: Dim) -> Dim:
     """A tensor whose strides are not known counts as copied."""
     try:
         return 0 if call.case.holds(is_usable()) else nbytes
@@ -55,11 +55,11 @@ def _copied_unless(call: Call, is_usable: Callable[[], Truth], nbytes: Dim) -> D
 
 
 def _reshape(call: Call, x: Layout, shape: Dims) -> Dim:
-    return _copied_unless(call, lambda: can_view(x, shape), bytes_of(x))
+    return copied_unless(call, lambda: can_view(x, shape), bytes_of(x))
 
 
 def contiguous_copy(call: Call, x: Layout) -> Dim:
-    return _copied_unless(call, lambda: is_contiguous(x), bytes_of(x))
+    return copied_unless(call, lambda: is_contiguous(x), bytes_of(x))
 
 
 # Matrix products
@@ -73,7 +73,7 @@ def _as_matrices(call: Call, x: Layout, batch: Dims) -> Dim:
     """`bmm` takes its operands broadcast to one batch, which has a single axis."""
     shape, flat = (*batch, *x.shape[-2:]), (prod(batch), *x.shape[-2:])
     nbytes = prod(shape) * itemsize(x)
-    return _copied_unless(call, lambda: can_view(expanded(call.case, x, shape), flat), nbytes)
+    return copied_unless(call, lambda: can_view(expanded(call.case, x, shape), flat), nbytes)
 
 
 @temporaries("linear")
@@ -81,7 +81,7 @@ def linear(call: Call, x: Layout, weight: Layout, bias: Layout | None) -> Dim:
     """Unless the input is contiguous, the bias is added in a second step."""
     if bias is None or x.rank <= 2:
         return _as_matrix(call, x)
-    unbiased = _copied_unless(call, lambda: is_contiguous(x), bytes_of(call.result))
+    unbiased = copied_unless(call, lambda: is_contiguous(x), bytes_of(call.result))
     return maximum(_as_matrix(call, x), unbiased)
 
 
@@ -119,7 +119,7 @@ def attention(
     is_causal: bool,
 ) -> Dim:
     """A mask of bools becomes one of floats. Only the fused kernel does without all the scores."""
-    size = max(itemsize(query), _SINGLE)
+    size = max(itemsize(query), SINGLE)
     held = prod(mask.shape) * itemsize(query) if mask and mask.dtype == BOOL else 0
     try:
         if uses_flash_attention(call.case, query, key, value, mask, dropout):
@@ -139,7 +139,7 @@ def attention(
             scaled = expanded(call.case, iterated(call.case, x, [x.strides]), batch + x.shape[-2:])
             return can_view(scaled, (prod(batch), *x.shape[-2:]))
 
-        return _copied_unless(call, is_usable, nbytes)
+        return copied_unless(call, is_usable, nbytes)
 
     peaks = (
         k + copy(query, q) + copy(key, k) + scores,
@@ -157,7 +157,7 @@ temporaries("dropout alpha_dropout")(
 temporaries("max_pool#d")(lambda call: prod(call.shape) * INT64.itemsize)  # the indices
 temporaries("conv1d conv_transpose1d instance_norm")(lambda call, x: contiguous_copy(call, x))
 temporaries("layer_norm")(
-    lambda call, x, sizes: 2 * prod(x.shape[: x.rank - len(sizes)]) * _SINGLE  # the statistics
+    lambda call, x, sizes: 2 * prod(x.shape[: x.rank - len(sizes)]) * SINGLE  # the statistics
 )
 
 
@@ -166,15 +166,15 @@ def group_norm(call: Call, x: Layout) -> Dim:
     def is_usable() -> Truth:
         return is_contiguous(x, suggested_format(call.case, x))
 
-    return _copied_unless(call, is_usable, bytes_of(x))
+    return copied_unless(call, is_usable, bytes_of(x))
 
 
 @temporaries("rms_norm")
 def rms_norm(call: Call, x: Layout, sizes: object, weight: Layout | None) -> Dim:
     unscaled = weight is not None
-    if itemsize(x) >= _SINGLE:
+    if itemsize(x) >= SINGLE:
         return unscaled * bytes_of(x)
-    return (2 + unscaled) * prod(x.shape) * _SINGLE - unscaled * bytes_of(x)
+    return (2 + unscaled) * prod(x.shape) * SINGLE - unscaled * bytes_of(x)
 
 
 @temporaries("softmax log_softmax")
@@ -207,7 +207,7 @@ def _recurrent(gates: int) -> Temporaries:
         """Only an LSTM has a fused kernel. The others hold the input's gates for all steps."""
         output, cell = bytes_of(call.result), call.results[-1]
         steps = [1, 0, 2] if batch_first else [0, 1, 2]
-        copy = _copied_unless(call, lambda: is_contiguous(x.taking(steps)), bytes_of(x))
+        copy = copied_unless(call, lambda: is_contiguous(x.taking(steps)), bytes_of(x))
         joined = bidirectional * output  # the two directions' outputs
         layers = [joined + output * (num_layers > 1)]
         if dropout and train and num_layers > 1:

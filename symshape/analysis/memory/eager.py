@@ -6,6 +6,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,13 @@ from symshape.engine.update.specialization import Specialization
 from symshape.ops.aten.calls import AtenOp, Autocast
 from symshape.ops.aten.strides.analysis import SizeCase, StrideAnalysis
 from symshape.ops.aten.strides.calls import Sharing
-from symshape.ops.aten.strides.scratch import SCRATCH, fused_attention
+from symshape.ops.aten.strides.scratch import (
+    Scratch,
+    converted,
+    fused_attention,
+    nothing,
+    scratch_of,
+)
 from symshape.ops.aten.strides.temporaries import TEMPORARIES
 
 
@@ -67,7 +74,14 @@ class EagerLifetimes(Lifetimes):
         self._last: dict[str, int] = {}
         # For each result that is only sometimes a view: its source, and when it is one.
         self._sometimes: dict[str, tuple[str, Truth]] = {}
-        self._scratch: list[tuple[Node, int, Callable[..., Dim]]] = []
+        self._scratch: list[tuple[Node, int, Scratch]] = []
+        # The nodes whose workspace is left out, each with the reason.
+        self._uncounted = {
+            node.title: message
+            for node, result in zip(specialization.nodes, specialization.results, strict=True)
+            for kind, message in result.notes
+            if kind == "no rule"
+        }
         super().__init__(specialization, interface)
 
     def _walk(self, interface: Interface) -> tuple[dict[str, int], dict[str, int]]:
@@ -88,12 +102,12 @@ class EagerLifetimes(Lifetimes):
                     last[storage] = time
             if op is node.op:
                 self._add_node(node, time)
+            elif isinstance(op, AtenOp) and scratch_of(op) not in (nothing, converted):
+                self._uncounted[node.title] = (
+                    f"the workspace of {op.name} in a subgraph is not known"
+                )
             for name in writes:
-                if (
-                    name
-                    and name not in aliases
-                    and not (writes[1:] and self._is_absent(name, writes))
-                ):
+                if name and name not in aliases and not self._is_absent(name, node, writes):
                     first.setdefault(name, time)
                     last[name] = time
         self._add_optimizer(interface.optimizer)
@@ -131,8 +145,9 @@ class EagerLifetimes(Lifetimes):
         if op.autocast:
             self._add_casts(node, op.autocast, time)
         rule = op.operator.rule.name if op.operator.rule else ""
-        if rule in SCRATCH or node.label in self._retention.fused:
-            self._scratch.append((node, time, SCRATCH.get(rule, fused_attention)))
+        scratch = fused_attention if node.label in self._retention.fused else scratch_of(op)
+        if scratch is not nothing:
+            self._scratch.append((node, time, scratch))
         if rule in _KEEPING_ALL_LOSSES:
             self.types[node.outputs[0]] = self._type(node.inputs[0])
         elif rule in TEMPORARIES and (nbytes := self._amount(node, TEMPORARIES[rule])) != 0:
@@ -157,9 +172,13 @@ class EagerLifetimes(Lifetimes):
         value = self.timeline.values[name]
         return value if isinstance(value, TensorType) else TensorType(None, None)
 
-    def _is_absent(self, name: str, results: Sequence[str]) -> bool:
-        """Whether a result was not asked for: it has no type, although another result has one."""
-        is_open = self._type(name).dims is None and self._type(name).dtype is None
+    def _is_absent(self, name: str, node: Node, results: Sequence[str]) -> bool:
+        """Whether a result was not asked for: it has no type, although another result has one.
+
+        Such results of `unique` have a dtype. Its kernel's own memory covers them.
+        """
+        tensor = self._type(name)
+        is_open = tensor.dims is None and (tensor.dtype is None or "unique" in node.op.name)
         return is_open and any(other and self._type(other).dims is not None for other in results)
 
     def _is_view(self, name: str) -> Truth:
@@ -211,19 +230,24 @@ class EagerLifetimes(Lifetimes):
                 )
                 start = end + 1
 
-    @property
+    @cached_property
     def with_scratch(self) -> Lifetimes:
-        needs = [
-            (node, time, self._amount(node, function, typically=True))
-            for node, time, function in self._scratch
-        ]
-        needs = [need for need in needs if need[2] != 0]
-        if not needs:
+        types, times, unknown = {}, [], dict(self._uncounted)
+        for node, time, function in self._scratch:
+            try:
+                nbytes = self._amount(node, function, typically=True)
+            except Unknown:
+                unknown[node.title] = f"the workspace of {node.op.name} is not known"
+                continue
+            if nbytes != 0:
+                types[f"{node.outputs[0]} (scratch)"] = TensorType([nbytes], "uint8")
+                times.append(time)
+        if not types and not unknown:
             return self
-        types = {f"{node.outputs[0]} (scratch)": TensorType([n], "uint8") for node, _, n in needs}
-        twin, times = copy.copy(self), np.array([time for _, time, _ in needs], np.int32)
+        twin, moments = copy.copy(self), np.array(times, np.int32)
         twin.names, twin.types = [*self.names, *types], self.types | types
-        twin.first, twin.last = np.append(self.first, times), np.append(self.last, times)
+        twin.first, twin.last = np.append(self.first, moments), np.append(self.last, moments)
+        twin.unknown = self.unknown | unknown
         return twin
 
     # Training

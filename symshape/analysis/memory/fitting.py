@@ -24,6 +24,7 @@ from symshape.algebra.constraints.minimize import guarded
 from symshape.algebra.solver import Point, Solver
 from symshape.analysis.access import Assignment
 from symshape.analysis.bounds import BEYOND
+from symshape.analysis.memory.modes import RUNTIMES
 from symshape.analysis.memory.sizing import Sizing
 from symshape.analysis.memory.units import bytes_text, enough_text, parse_bytes, unit_for
 from symshape.analysis.memory.usage import MemoryUsage
@@ -49,7 +50,7 @@ class Fit:
 
     `size` is None if nothing stops it, and 0 if no size is known to fit. `dims` has every dim's
     size there, and `nbytes` is the total of `MemoryPlan.usage`. What is in `unknown` is not
-    counted, so less may really fit; in the mode "onnxruntime", the size is then 0.
+    counted, so less may really fit; in the modes of a runtime, the size is then 0.
     `doubts` names each dim that was not given and could change the answer, with what to state.
     """
 
@@ -95,6 +96,10 @@ class DimSweep:
         known = self._with_fixed(point)
         peak = self._sizing.run(*[known[variable] for variable in self._sizing.known])[-1]
         return self._weight_bytes + peak
+
+    def unknown(self, point: Point) -> Mapping[str, str]:
+        """What `need` leaves out, each with the reason."""
+        return self._sizing.unknown
 
     def _with_fixed(self, point: Point) -> Assignment:
         return self.fixed | point
@@ -149,10 +154,20 @@ class DimSweep:
         point = self.last(budget=budget)
         if point is None:
             raise self._too_small(budget)
-        return self._fit_at(point, self._sizing.unknown)
+        return self._fit_at(point)
 
-    def _fit_at(self, point: Point, unknown: Mapping[str, str]) -> Fit:
-        legal, variable = self._legal, self.variable
+    def _none_fits(self, point: Point, cause: str) -> Fit:
+        dims = {dim.name: number for dim, number in self._with_fixed(point).items()}
+        name = self.variable.name
+        return Fit(name, 0, dims | {name: 0}, self.need(point), cause, self.unknown(point))
+
+    def _fit_at(self, point: Point) -> Fit:
+        """The answer, if this is the last point at which the memory that is counted fits."""
+        legal, variable, unknown = self._legal, self.variable, self.unknown(point)
+        if unknown and self._sizing.lifetimes.mode in RUNTIMES.values():
+            most = "any size" if point[variable] > BEYOND // 2 else f"at most {point[variable]}"
+            cause = f"memory that cannot be counted; without it, {most} would fit"
+            return self._none_fits(point, cause)
         size: int | None = point[variable]
         if point[variable] > BEYOND // 2:
             size, point, cause = None, self.first, "nothing"
@@ -233,23 +248,18 @@ class SessionSweep(DimSweep):
     def need(self, point: Point) -> int:
         return self._usage(self._with_fixed(point)).total
 
+    def unknown(self, point: Point) -> Mapping[str, str]:
+        return self._usage(self._with_fixed(point)).unknown
+
     def fit(self, budget: int) -> Fit:
         if budget < self._weight_bytes:
             raise self._too_small(budget)
         variable = self.variable
         least = self._legal.least(self._solver.given(variable >= 1), [variable]) or self.first
         point = self._last_within(least, budget) if self.need(least) <= budget else None
-        known = self._with_fixed(point or least)
-        usage = self._usage(known)
         if point is None:
-            cause = f"the budget: {self._least_budget()}"
-        elif usage.unknown:
-            size = "any size" if point[variable] > BEYOND // 2 else f"at most {point[variable]}"
-            cause = f"memory that cannot be counted; without it, {size} would fit"
-        else:
-            return self._fit_at(point, {})
-        dims = {dim.name: 0 if dim is variable else number for dim, number in known.items()}
-        return Fit(variable.name, 0, dims, usage.total, cause, usage.unknown)
+            return self._none_fits(least, f"the budget: {self._least_budget()}")
+        return self._fit_at(point)
 
     def _last_within(self, best: Point, budget: int) -> Point:
         """From a point that fits, find one that fits while the next legal size does not.
@@ -276,7 +286,7 @@ class SessionSweep(DimSweep):
 
 
 def plot_sweep(
-    sweep: DimSweep, mode: str, weight_bytes: int, unknown: int, end: int | None, budget: int | None
+    sweep: DimSweep, mode: str, weight_bytes: int, end: int | None, budget: int | None
 ) -> Figure:
     try:
         from matplotlib.figure import Figure
@@ -318,7 +328,8 @@ def plot_sweep(
         for dim, size in sweep.first.items()
         if dim is not variable
     ]
-    caveat = f"\nnot counting {unknown} of unknown size" if unknown else ""
+    unknown = sweep.unknown(widest)
+    caveat = f"\nnot counting {len(unknown)} of unknown size" if unknown else ""
     where = f" at {', '.join(others)}" if others else ""
     title = f"Memory in the mode {mode!r}{where}{caveat}"
     axes.set_title(title, parse_math=False, wrap=True, fontsize=11)

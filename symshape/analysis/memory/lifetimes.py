@@ -170,7 +170,7 @@ class Lifetimes:
         self.timeline = timeline = Timeline(
             specialization.nodes, specialization.results, specialization.values
         )
-        self.steps = max(len(timeline.moments), 1)
+        self.mode, self.steps = interface.mode, max(len(timeline.moments), 1)
         self.unknown: dict[str, str] = {}  # constants of unknown size, each with the reason
         self.weight_bytes = self.folded_bytes = self.optimizer_bytes = 0
         self.types: dict[str, TensorType] = {}  # for buffers that are not as large as their value

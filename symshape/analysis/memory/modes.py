@@ -15,10 +15,10 @@ MODES: dict[Mode, str] = {
     "held": "the caller holds the inputs to the end",
     "shared": "the caller holds the inputs, and each cache's past and present share a buffer",
 }
-_RUNTIMES: dict[str, Mode] = {"onnx": "onnxruntime", "aten": "torch"}
+RUNTIMES: dict[str, Mode] = {"onnx": "onnxruntime", "aten": "torch"}  # by dialect
 
 
 def default_mode(nodes: Iterable[Node]) -> Mode:
     """The runtime that a model is for. A graph that was built by hand has none."""
     dialect = next((node.op.dialect for node in nodes if node.op.dialect), "")
-    return _RUNTIMES.get(dialect, "graph")
+    return RUNTIMES.get(dialect, "graph")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from attrs import frozen
 
-from symshape.algebra import Dim, ShapeError, Var, Variable, maximum, variables_of
+from symshape.algebra import Dim, ShapeError, UndecidedError, Var, Variable, maximum, variables_of
 from symshape.analysis.access import annotations_of, solve, symbol_of, workspace_of
 from symshape.analysis.memory.fitting import DimSweep, Fit, SessionSweep, plot_sweep
 from symshape.analysis.memory.layouts import MAX_LAYOUTS, ByBuffer, Layout, Planner
@@ -184,9 +184,11 @@ class MemoryPlan:
 
         The activations are all that the peak needs beyond the gradients, including the kernels' own
         memory. The parts add up to the total of `usage`, except in the mode "onnxruntime", whose
-        session has no formula.
+        session has no formula. Raises UndecidedError if some memory cannot be counted.
         """
         fixed, sizing = self._fixed_parts, _with_scratch(self._usual.sizing)
+        for name, reason in sizing.unknown.items():
+            raise UndecidedError(f"the activations are unknown because of {name!r}: {reason}")
         terms = peak_terms(sizing.candidates, sizing.sizes, sizing.facts)
         parts = {**fixed, "activations": maximum(*(term - fixed["gradients"] for term in terms))}
         return {name: self._symbol(formula) for name, formula in parts.items()}
@@ -288,7 +290,7 @@ class MemoryPlan:
         """A matplotlib figure of memory against a dim, with the others as in `largest`."""
         sweep = self._sweep(dim, others or {})
         limit = None if budget is None else sweep.budget_of(budget)
-        return plot_sweep(sweep, self.mode, self._resident_bytes, len(self.unknown), up_to, limit)
+        return plot_sweep(sweep, self.mode, self._resident_bytes, up_to, limit)
 
     def _sweep(self, dim: IntSymbol | str, others: Mapping[str, object]) -> DimSweep:
         root = self._dispatcher.root

@@ -19,6 +19,7 @@ from tests.oracles.eager_memory import (
 )
 
 WEIGHT = nn.Parameter(torch.ones(32, 32))
+SMALL_BUFFERS = 16 << 10  # A plan leaves out the kernels' buffers of a fixed size.
 
 
 def planned(engine, **dims):
@@ -138,11 +139,16 @@ def test_the_largest_size_fits_in_eager_torch(make, shape):
         (nn.Conv2d(8, 8, 3).bfloat16(), (8, 40, 40)),
         (nn.Conv3d(8, 8, 3), (8, 6, 16, 16)),
         (nn.ConvTranspose2d(16, 16, 3, 2), (16, 30, 30)),
+        (nn.ConvTranspose2d(8, 8, 5, dilation=2), (8, 30, 30)),
+        (nn.Conv2d(8, 8, 9, padding=4), (8, 30, 30)),
+        (nn.Conv2d(32, 2, 3, 2), (32, 40, 40)),
+        (nn.Conv2d(16, 16, 2, padding="same"), (16, 40, 40)),
         (nn.GroupNorm(4, 16), (16, 40, 40)),
     ],
     ids=str,
 )
 @pytest.mark.parametrize("grad", [False, True])
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_the_plan_covers_what_a_kernel_takes_for_itself(layer, shape, grad):
     function, dtype = step_of(layer) if grad else layer, layer.weight.dtype
     spelled = f"{str(dtype).removeprefix('torch.')}[b, {str(shape)[1:-1]}]"
@@ -153,6 +159,59 @@ def test_the_plan_covers_what_a_kernel_takes_for_itself(layer, shape, grad):
             taken = allocated_bytes(function, torch.ones(batch, *shape, dtype=dtype))
         usage = plan.usage(b=batch)
         assert taken <= usage.total - usage.parts["weights"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * (x > 0),
+        lambda x: (x > 0).sum(),
+        lambda x: x.bfloat16().mean(),
+        lambda x: x[:, ::2, ::2] @ WEIGHT[:16, :1],
+        lambda x: x.logsumexp(2),
+        lambda x: x.flatten().sort(),
+        lambda x: x.argsort(),
+        lambda x: x.kthvalue(1),
+        lambda x: x.roll((1, 1), (0, 1)),
+        lambda x: x.unique(),
+        lambda x: x[x > 0],
+        lambda x: torch.isclose(x, x),
+        lambda x: torch.fft.irfft(x),
+        lambda x: F.logsigmoid(x),
+        lambda x: F.pad(x.mT, (2, 2), "reflect"),
+        lambda x: F.interpolate(x[None], scale_factor=0.5, mode="bilinear", antialias=True),
+        lambda x: F.binary_cross_entropy_with_logits(x, x),
+        lambda x: F.cross_entropy(x, x, label_smoothing=0.1),
+    ],
+)
+def test_the_plan_covers_the_copies_inside_an_operator(function):
+    usage = ss.plan_memory(ss.trace(function, "b, s, 32").engine).usage(b=6, s=200)
+    x = torch.arange(1.0, 6 * 200 * 32 + 1).view(6, 200, 32)
+    with torch.no_grad():
+        taken = allocated_bytes(function, x)
+    assert not usage.unknown
+    assert taken - SMALL_BUFFERS <= usage.total - usage.parts["weights"] < 2.5 * taken
+
+
+@pytest.mark.parametrize(
+    "function", [torch.linalg.svdvals, lambda x: torch.einsum("ij,jk,kl", x, WEIGHT, WEIGHT)]
+)
+def test_a_kernel_that_was_not_measured_makes_the_answer_unknown(function, monkeypatch):
+    monkeypatch.setattr(torch.backends.opt_einsum, "enabled", False)
+    plan = ss.plan_memory(ss.trace(lambda x: function(x), "n, 32").engine)
+    fit, (reason,) = plan.largest("n", "1MiB"), plan.usage(n=40).unknown.values()
+    assert fit.size == 0 and "at most" in fit.stopped_by and "workspace" in reason
+    with pytest.raises(ss.UndecidedError, match="workspace"):
+        plan.parts["activations"]
+
+
+@pytest.mark.parametrize("shape", ["8, 32", "n, 32"])
+def test_the_memory_of_a_custom_operator_is_unknown(shape):
+    blur = torch.library.custom_op("memory::blur", mutates_args=(), schema="(Tensor x) -> Tensor")
+    function = blur(lambda x: x.repeat(100, 1).mean(0, True) + x)
+    function.register_fake(torch.empty_like)
+    engine = ss.trace(lambda x: function(x), shape).engine
+    assert ss.plan_memory(engine).usage(dict.fromkeys(engine.dims, 8)).unknown
 
 
 def test_a_stored_engine_keeps_its_lifetimes():
