@@ -66,6 +66,8 @@ class PythonWriter(FunctionWriter):
 
     def test(self, condition: Truth) -> str:
         """Source for a condition that is read once: `a >= b + 1`, with no variable of its own."""
+        if isinstance(condition, Expr) and condition.op == "or":
+            return f"({' or '.join(map(self.test, condition.conds))})"
         if not isinstance(condition, Expr) or condition.op not in ("ge", "eq", "ne"):
             return self.operand(condition)
         terms = terms_of(condition.ints[0])
