@@ -182,8 +182,8 @@ def promote(a: DType | None, b: DType | None) -> DType | None:
     """As `torch.promote_types`."""
     if a is None or b is None:
         return None
-    if a == b:
-        return a
+    if a in (b, BOOL):
+        return b
     low, high = sorted((a, b), key=_category)
     if _category(high) == _INTEGERS:
         return np.promote_types(low, high)

@@ -182,7 +182,7 @@ def read_list(attrs: Attributes, name: str, item_type: type[_Item]) -> Sequence[
 
 def _is_list_of(value: object, item_type: type[_Item]) -> TypeGuard[Sequence[_Item]]:
     """The items of an ONNX list have one type, so it is enough to test the first."""
-    return isinstance(value, tuple | list) and (not value or isinstance(value[0], item_type))
+    return isinstance(value, (tuple, list)) and (not value or isinstance(value[0], item_type))
 
 
 def wrong_type(name: str, kind: str, value: object) -> str:

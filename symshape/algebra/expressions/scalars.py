@@ -57,11 +57,11 @@ def is_dim(value: object) -> TypeIs[Dim]:
 
 
 def is_real(value: object) -> bool:
-    return isinstance(value, float | Real)
+    return isinstance(value, (float, Real))
 
 
 def is_truth(value: object) -> TypeIs[Truth]:
-    return isinstance(value, bool | Cond | FormComparison)
+    return isinstance(value, (bool, Cond, FormComparison))
 
 
 def as_dim(value: object) -> Dim:

@@ -303,7 +303,7 @@ class Context:
     def ints(self, tensor: TensorType) -> Sequence[Dim]:
         """The elements of a small tensor that the rule cannot do without."""
         if tensor.values is not None:
-            return cast(Sequence[Dim], tensor.values)
+            return cast("Sequence[Dim]", tensor.values)
         self.values(tensor)
         self.constants(tensor.shape)
         raise Unknown(f"needs the elements of a tensor of shape {shape_text(tensor.dims)}")
@@ -354,7 +354,7 @@ class Context:
         condition = as_condition(condition)
         filled = all_of(size >= 1 for size in shape)
         # If the operator runs only on an empty tensor, that case must not be assumed away.
-        needs_empty = self.holds(implies(filled, negate(condition)))
+        needs_empty = self._may_assume("case") and self.holds(implies(filled, negate(condition)))
         if needs_empty or not all(map(self.assume, conjuncts(filled))):
             condition = implies(filled, condition)
         self.require(condition, message)
@@ -369,10 +369,13 @@ class Context:
             condition = as_condition(condition)
         if not isinstance(condition, Cond):
             return condition
+        if not self._may_assume(kind):
+            return self._scope.facts.holds(condition)
         verdict = self._scope.facts.prove(condition)
-        if verdict is not None:
-            return verdict
-        return self.assuming and self._scope.assume(condition, kind)
+        return self._scope.assume(condition, kind) if verdict is None else verdict
+
+    def _may_assume(self, kind: AssumptionKind) -> bool:
+        return self.assuming and kind in self._scope.env.assuming
 
     def same(self, dims: Iterable[Dim], what: str = "dims") -> Dim:
         """Require that all are equal, and give that size."""
@@ -588,6 +591,8 @@ def infer(
             returned = split.follow(context, op, inputs) if split else op.infer(context, *inputs)
             if type(returned) is TensorType:
                 outputs, returned = [normalize_tensor(scope, path, returned, "data")], None
+            elif isinstance(returned, TensorType):
+                outputs = [normalize(scope, path, returned)]
             else:
                 outputs = [normalize(scope, path, output) for output in each_output(returned)]
         except (Unknown, LimitError) as reason:

@@ -90,7 +90,8 @@ class _ModelLoader:
             )
             nodes = NodeReader(context, opsets_of(model)).nodes(model.graph)
         _infer(builder, nodes)
-        builder.assume(*waiting)
+        if waiting:
+            builder.assume(*waiting)
         builder.output(*(value.name for value in model.graph.output))
         builder.audit(AnnotationAudit.of(model.graph))
 

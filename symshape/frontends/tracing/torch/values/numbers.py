@@ -127,6 +127,12 @@ class Numbers:
             return self.path.builder.facts.prove(condition)
         return bool(condition)
 
+    def holds(self, condition: Formula) -> bool:
+        """Whether it is proven. Unlike `prove`, this does not try to refute it."""
+        if isinstance(condition, Cond):
+            return self.path.builder.facts.holds(condition)
+        return bool(condition)
+
     def presume(self, condition: Formula, default: bool, exactly: bool = False) -> bool:
         """Answer `guard_or_false` or `guard_or_true`, whose callers claim that `default` is safe.
 
@@ -139,7 +145,7 @@ class Numbers:
 
     def require(self, condition: Formula, reason: str = "a check fails", name: str = "") -> None:
         """Add a constraint. Reports show its `name` as that of the operator that needs it."""
-        if not self.prove(condition):
+        if not self.holds(condition):
             self._add_node("aten::_assert_scalar", condition, reason, name=name)
 
 

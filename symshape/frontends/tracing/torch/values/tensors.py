@@ -319,7 +319,7 @@ class TensorTable:
         while name in graph.values or name == "constant":
             name = f"{name}_{len(graph.values)}"
         is_known = memory.readable or (not memory.writes and _may_hold_indices(real))
-        self.path.builder.constant(name, _type_of(real, is_known))
+        self.path.builder.constants({name: _type_of(real, is_known)})
         if memory.owned:
             self.computed.add(name)
         operand = GraphTensor(name, as_tensor_type(graph.values[name]), memory, memory.writes)
