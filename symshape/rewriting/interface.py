@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import onnx
 from attrs import evolve, frozen
@@ -15,7 +15,7 @@ from symshape.frontends.onnx.inputs import declare_inputs, formula_names
 from symshape.frontends.onnx.metadata import condition_in, restated
 from symshape.ops.onnx.caution import Caution
 from symshape.rewriting.analysis.facts import GraphFacts
-from symshape.rewriting.analysis.inference import Root, infer, new_builder
+from symshape.rewriting.analysis.inference import RepeatedInference, Root, infer, new_builder
 from symshape.rewriting.analysis.onnx_inference import shapes_by_onnx
 from symshape.rewriting.ir.graph import NameSupply, OnnxGraph, OnnxModel
 from symshape.rewriting.ir.value_info import DeclaredSize, declared_dims, with_dims
@@ -41,6 +41,10 @@ class Premises:
         """
         declared = self._declared(model, builder or new_builder())
         return infer(declared, Root(model, model.graph), model.graph)
+
+    def inference_for(self, model: OnnxModel) -> Callable[[OnnxModel], GraphFacts]:
+        """`infer`, for this model and for its rewritten versions, which share most of the work."""
+        return RepeatedInference(self._declared(model, new_builder()).engine).infer
 
     def infer_by_specification(self, model: OnnxModel, builder: ss.GraphBuilder) -> GraphFacts:
         """Infer into an empty builder as `from_onnx` does. No rewrite may rely on the result."""

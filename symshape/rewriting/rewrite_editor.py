@@ -41,6 +41,11 @@ class RewriteEditor(Editor):
         self.old, self.options, self.sensitive = old, options, sensitive
         self.grouped: dict[str, OnnxNode] = {}
 
+    def close(self) -> None:
+        """Break the cycles of references with the planner, so that both are freed at once."""
+        self.sizes.forget_plans()
+        del self.sizes
+
     # Looking at the graph
 
     def argument(self, node: OnnxNode, index: int, attribute: str) -> Sizes | None:

@@ -349,9 +349,9 @@ def run_rounds(
 
     That last round is discarded, so simplifying the result again changes nothing.
     """
-    cost = _cost(model)
+    cost, infer = _cost(model), premises.inference_for(model)
     while True:
-        facts = premises.infer(model)
+        facts = infer(model)
         rewritten = Round(model, options).run(facts)
         # Sizes are rebuilt one at a time, so together they may share fewer nodes than before.
         if (new_cost := _cost(rewritten)) > cost:

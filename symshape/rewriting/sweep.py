@@ -164,6 +164,7 @@ class _Sweep:
             else:
                 self._visit(updated)
         results = [*map(self._result, self._graph.results)]
+        self._editor.close()
         graph = evolve(
             self._graph,
             results=results,

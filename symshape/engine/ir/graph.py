@@ -3,7 +3,17 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence, Set, Sized
+from collections.abc import (
+    Callable,
+    Collection,
+    Container,
+    Hashable,
+    Iterable,
+    Mapping,
+    Sequence,
+    Set,
+    Sized,
+)
 from itertools import islice
 from typing import NamedTuple
 
@@ -71,6 +81,8 @@ class Graph(ShapeEnv):
         self.index = NodeIndex(self.nodes)
         self.lookups = 0  # how often a rule has asked how one of its inputs was computed
         self.with_effects: dict[str, None] = {}  # the titles of the nodes that changed `effects`
+        # By history, op and input types. See `share_results_with_copies`.
+        self._shared: dict[Hashable, InferenceResult] | None = None
         self._skipped = 0  # see `infer_node`
 
     def current_node(self) -> int:
@@ -91,7 +103,7 @@ class Graph(ShapeEnv):
         """A copy of the tables, to be read only. It takes over `facts`, a copy of the graph's."""
         twin = copy.copy(self)
         for name, table in vars(self).items():
-            if isinstance(table, dict | list):
+            if isinstance(table, (dict, list)):
                 setattr(twin, name, table.copy())
         twin.trail, twin.savepoints, twin.scope = Trail(), (), Scope(twin, facts)
         twin.index = NodeIndex(twin.nodes)
@@ -102,7 +114,19 @@ class Graph(ShapeEnv):
         twin = self.snapshot(self.facts.copy())
         twin.scope.remembered.update(self.scope.remembered)
         twin.touch()
+        if self._shared is not None:
+            twin._shared, twin._histories = self._shared, self._histories
+            twin._types, twin.made = self._types, self.made  # Both compare by identity.
+            twin._reserved = {variable.name for variable in self.made.values()}
         return twin
+
+    def share_results_with_copies(self) -> None:
+        """Let a copy skip each rule that another copy has run with the same `history`.
+
+        A rule without effects depends only on its op, its input types and what has been learned.
+        Such a copy may lack some `magnitudes`, so it gives types and facts but must not be updated.
+        """
+        self._shared, self._histories = {}, {}
 
     def take_place_of(self, other: Graph) -> None:
         """Continue on another graph's trail, and generate no name that it has generated."""
@@ -241,12 +265,17 @@ class Graph(ShapeEnv):
         self, op: Op, inputs: Sequence[str], arguments: Sequence[Value], label: str
     ) -> InferenceResult:
         trail, known, effects = self.trail, len(self.requirements), self.effects
+        if self._shared and (result := self._shared.get((self.history, op, *arguments))):
+            trail.put(self.memo, (op, *arguments), result)
+            return result
         mark = trail.mark()
         try:
             wiring = new_tuple(Wiring, (inputs, self._look_up, None))
             result = infer(self.scope, self.memo, op, arguments, label, "", wiring)
             if self.effects != effects:
                 trail.put(self.with_effects, label, None)
+            elif self._shared is not None:
+                self._shared[self.history, op, *arguments] = result
             return result
         except BaseException as error:
             stated = islice(self.requirements.values(), known, None)

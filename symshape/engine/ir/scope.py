@@ -17,6 +17,7 @@ from symshape.algebra import (
     Expr,
     Facts,
     Role,
+    Scalar,
     Truth,
     Var,
     Variable,
@@ -104,9 +105,9 @@ def facts_of(ranges: Mapping[Var, Range], conditions: Iterable[Truth] = ()) -> F
     return facts
 
 
-def is_on_dims(condition: Truth) -> bool:
+def is_on_dims(formula: Scalar) -> bool:
     """Whether a request's sizes decide it, without any tensor's contents."""
-    return not isinstance(condition, Cond) or all(v.role == "dim" for v in condition.variables)
+    return not isinstance(formula, Expr) or all(v.role == "dim" for v in formula.variables)
 
 
 def is_fact(stated: Requirement) -> bool:
@@ -163,6 +164,10 @@ class ShapeEnv:
 
         # This grows whenever a rule does more than compute types from its inputs' types.
         self.effects = 0
+        # If copies of a graph share results, those that have learned the same things in the same
+        # order have the same `history`. The table leads from a history and a change to the next.
+        self.history = 0
+        self._histories: dict[tuple[int, Hashable], int] | None = None
         self.memo_barrier = 0  # If this changes while a rule runs, its result is not memoised.
         self.nested_count = 0  # the nodes inferred inside subgraphs and functions
         self._reserved = {variable.name for variable in self.made.values()}
@@ -185,12 +190,23 @@ class ShapeEnv:
         self.trail.save(self, "revision")
         self.revision = self.trail.new_revision()
 
-    def touch_constraints(self) -> None:
-        """Start a new revision, in which other requests may be legal."""
+    def touch_constraints(self, change: Hashable = None) -> None:
+        """Start a new revision, in which other requests may be legal. See `note_change` too."""
         self.touch()
         self.trail.save(self, "constraints_revision")
         self.constraints_revision = self.revision
+        self.note_change(change)
+
+    def note_change(self, change: Hashable) -> None:
+        """Count an effect, and continue the `history` with a description of it.
+
+        None stands for a change that equals no other, and `()` for one that no rule can see.
+        """
         self.effects += 1
+        if self._histories is not None and change != ():
+            step = self.history, object() if change is None else change
+            self.trail.save(self, "history")
+            self.history = self._histories.setdefault(step, len(self._histories) + 1)
 
     def prevent_memo(self) -> None:
         """Keep the result of the running rule out of the memo."""
@@ -256,7 +272,7 @@ class ShapeEnv:
             declared.declare(self.facts, variable)
             self.trail.record(self.scope.discard_facts)
             self.trail.put(self.ranges, variable, declared)
-        self.touch_constraints()
+        self.touch_constraints(("variable", variable, declared))
         self.trail.put(self.variables, name or variable.name, variable)
 
     def fresh(self, label: str, hint: str, role: Role, low: int | None, boolean: bool) -> Var | int:
@@ -287,22 +303,24 @@ class ShapeEnv:
     def record(self, condition: Cond, kind: RequirementKind) -> None:
         """Have every request check a condition. This does not add it to the facts."""
         if condition not in self.requirements:
-            self.touch_constraints()
+            self.touch_constraints((kind, condition))
             stated = Requirement(condition, kind, self.current_node())
             self.trail.put(self.requirements, condition, stated)
 
     def note_ceiling(self, size: Dim, ceiling: Dim) -> None:
+        self.note_change(("ceiling", size, ceiling))
         self.trail.put(self.ceilings, size, ceiling)
 
     def note_magnitude(self, element: Expr, bound: int) -> None:
         if bound < self.magnitudes.get(element, math.inf):
-            self.touch_constraints()
+            # Only updates read a bound on dims alone. Rules read the others too.
+            self.touch_constraints(() if is_on_dims(element) else ("magnitude", element, bound))
             self.trail.put(self.magnitudes, element, bound)
 
     def await_values(self, formulas: Iterable[Expr]) -> None:
         for formula in formulas:
             if formula not in self.awaited:
-                self.touch_constraints()
+                self.touch_constraints(("awaited", formula))
                 self.trail.put(self.awaited, formula, None)
 
     @contextmanager
@@ -315,7 +333,7 @@ class ShapeEnv:
             self.awaited = awaited
 
     def want_contents(self) -> None:
-        self.touch_constraints()
+        self.touch_constraints("contents")
         self.trail.put(self.wanting_contents, self.current_node(), None)
         self.prevent_memo()  # The next such node must be listed too.
 
@@ -411,7 +429,7 @@ class Scope:
     def add_fact(self, condition: Cond) -> None:
         facts = self.facts
         if self.parent is None:
-            self.env.touch_constraints()
+            self.env.touch_constraints(("fact", condition))
             self.env.trail.record(self.discard_facts)
         facts.add(condition)
 
@@ -437,9 +455,7 @@ class Scope:
         return []
 
     def assume(self, condition: Cond, kind: AssumptionKind) -> bool:
-        """Make an undecided assumption, if its kind is allowed and something can check it."""
-        if kind not in self.env.assuming:
-            return False
+        """Make an undecided assumption, if something can check it."""
         on_contents: set[Expr] = {v for v in condition.variables if v.role != "dim"}
         if on_contents and kind != "limit":
             return False  # A program returns shapes before the contents are known.

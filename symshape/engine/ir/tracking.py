@@ -53,6 +53,7 @@ class Tracking:
 
     def remember(self, key: Hashable, size: Dim, everywhere: bool = False) -> None:
         """Store a size for later nodes. Unlike `Context.cached`, it outlasts new facts."""
+        self._env.note_change(("remembered", key, size))
         self._env.trail.put((self._env.scope if everywhere else self._scope).remembered, key, size)
 
     def prevent_memo(self) -> None:

@@ -28,7 +28,7 @@ def is_known_operator(kind: str) -> bool:
     """Whether symshape has a rule for an operator, or the ONNX specification defines it."""
     if "::" in kind:
         return kind in ss.rules
-    return f"ai.onnx::{kind}" in ss.rules or onnx.defs.has(kind)
+    return onnx.defs.has(kind) or f"ai.onnx::{kind}" in ss.rules
 
 
 class Effects:
@@ -40,7 +40,7 @@ class Effects:
     def __init__(self, model: OnnxModel, added: Iterable[str] = ()) -> None:
         functions = {kind for kind, _ in model.functions}
         kinds = {kind for graph in model.graphs() for kind in graph.kinds} - functions
-        known = set(filter(is_known_operator, {*kinds, *added} - functions))
+        known = {*filter(is_known_operator, kinds), *added} - functions
         # An operator of another domain may be random or hold state, even if it has a rule.
         self.pure = {kind for kind in known if "::" not in kind} - RANDOM
         if model.opset(model.graph) < FIRST_IDENTITY_OF_ANY_TYPE:

@@ -40,6 +40,10 @@ class GraphFacts:
         self._elements: dict[Value, Sizes | None] = {}
         self._answers: dict[Hashable, object] = {}
 
+    def share_answers(self, other: GraphFacts) -> None:
+        """Use the caches of another graph that has learned exactly the same."""
+        self._shapes, self._elements, self._answers = other._shapes, other._elements, other._answers
+
     def add_alias(self, name: str, known: str) -> None:
         """Record that a new value equals one that inference has seen."""
         if name not in self._values and known in self._values:

@@ -137,30 +137,36 @@ class Fused(NamedTuple):
     shareable: set[OnnxNode]
 
 
+class _Matcher:
+    def __init__(self, graph: OnnxGraph, facts: GraphFacts) -> None:
+        self._producers, self._facts = graph.producers, facts
+
+    def matches(self, node: OnnxNode, path: _OperatorChain, casts: int = 3) -> list[OnnxNode]:
+        """The nodes of all matches of a path that starts at this node."""
+        producers, rest = self._producers, path.rest
+        before: list[OnnxNode] = []
+        skipped = self.matches(node, rest) if path.is_optional and rest else []
+        if node.kind in path.kinds:
+            for name in node.inputs:
+                if rest and name in producers and producers[name].kind in rest.starts:
+                    before += self.matches(producers[name], rest)
+            return [*skipped, node, *before] if before or path.may_end else skipped
+        if node.kind in ("Identity", "Cast") and casts and node.input(0) in producers:
+            before = self.matches(producers[node.inputs[0]], path, casts - 1)
+            dtype = self._facts.dtype
+            if before and dtype(node.inputs[0]) is not dtype(node.outputs[0]):
+                return [*skipped, node, *before]
+        return skipped + before
+
+
 def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> Fused:
     """The nodes of all patterns that match, except for Identity and Cast nodes that do nothing.
 
     `strictly` leaves out each attention that onnxruntime is known not to fuse.
     """
-    producers, by_kind = graph.producers, defaultdict(list)
+    matches, by_kind = _Matcher(graph, facts).matches, defaultdict(list)
     for node in graph.nodes:
         by_kind[node.kind].append(node)
-
-    def matches(node: OnnxNode, path: _OperatorChain, casts: int = 3) -> list[OnnxNode]:
-        """The nodes of all matches of a path that starts at this node."""
-        rest = path.rest
-        before: list[OnnxNode] = []
-        skipped = matches(node, rest) if path.is_optional and rest else []
-        if node.kind in path.kinds:
-            for name in node.inputs:
-                if rest and name in producers and producers[name].kind in rest.starts:
-                    before += matches(producers[name], rest)
-            return [*skipped, node, *before] if before or path.may_end else skipped
-        if node.kind in ("Identity", "Cast") and casts and node.input(0) in producers:
-            before = matches(producers[node.inputs[0]], path, casts - 1)
-            if before and facts.dtype(node.inputs[0]) is not facts.dtype(node.outputs[0]):
-                return [*skipped, node, *before]
-        return skipped + before
 
     @functools.cache  # Several patterns have the same first path.
     def first_matches(path: _OperatorChain) -> list[tuple[OnnxNode, list[OnnxNode]]]:

@@ -15,6 +15,7 @@ from onnx import AttributeProto
 
 import symshape as ss
 from symshape.algebra import Dim, Expr, Int, Real, Var, parts_of, variables_of
+from symshape.analysis.access import workspace_of
 from symshape.engine.ir import Node, Op, Outputs, Subgraph, new_tuple
 from symshape.engine.ir.registry import Rule
 from symshape.engine.ir.types import Element, Value
@@ -84,6 +85,25 @@ def infer(
     builder.constants({name: tensor for name, tensor in stored.items() if name not in known})
     builder.extend(nodes)
     return GraphFacts(builder, _loop_inputs(nodes, builder))
+
+
+class RepeatedInference:
+    """Infers several versions of one main graph, each in a copy of an engine that has its inputs.
+
+    Each version learns its facts anew, and gets the same result as it would in a new engine. But
+    while it has learned the same as an earlier version, it takes over that one's results.
+    """
+
+    def __init__(self, inputs: ss.SymbolEngine) -> None:
+        workspace_of(inputs).graph.share_results_with_copies()
+        self._inputs = inputs
+        self._by_history: dict[int, GraphFacts] = {}
+
+    def infer(self, model: OnnxModel) -> GraphFacts:
+        engine = self._inputs.fork()
+        facts = infer(ss.GraphBuilder(engine), Root(model, model.graph), model.graph)
+        facts.share_answers(self._by_history.setdefault(workspace_of(engine).graph.history, facts))
+        return facts
 
 
 def _loop_inputs(nodes: Sequence[Node], builder: ss.GraphBuilder) -> dict[str, list[Value]]:
