@@ -48,7 +48,6 @@ from symshape.frontends.tracing.examples import (
     value_at,
 )
 from symshape.frontends.tracing.patches import SYMBOLIC_LEN, namespaces_of, shadowed_globals
-from symshape.frontends.tracing.path import CHECK_NOTE
 from symshape.frontends.tracing.recording import new_builder
 from symshape.frontends.tracing.sites import Site, TraceError, returns_of, site_of
 from symshape.frontends.tracing.structures import (
@@ -162,7 +161,7 @@ class _Prover:
         if outcome.split is not None:
             return outcome.split
         for diagnostic in builder.engine.diagnostics:
-            if diagnostic.kind != "no rule" and diagnostic.message != CHECK_NOTE:
+            if diagnostic.kind not in ("no rule", "note"):
                 error = ShapeError if diagnostic.kind == "conflict" else UndecidedError
                 raise error(f"cannot prove the shapes of {self._name}: {diagnostic}")
         for condition in _size_constraints(builder, count):
@@ -188,7 +187,7 @@ class _Prover:
         return None
 
     def _check_real_run(self, builder: GraphBuilder, outcome: Outcome) -> None:
-        """Run once on small arrays. That finds errors that rules miss, such as an invalid view."""
+        """Run once on small arrays. That finds errors that the rules miss."""
         distinct = {dim: 2 + index for index, dim in enumerate(dims_of(builder).values())}
         point, declared = nearest(builder.facts, distinct), inputs_of(builder)
         inputs = {name: x for name, x in declared.items() if not name.startswith(_RESULT)}

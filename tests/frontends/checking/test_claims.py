@@ -178,3 +178,7 @@ def test_jaxtyping_annotations(array):
             ss.check_shapes(wrong)
     with pytest.raises(TypeError, match="no jaxtyping annotations"):
         ss.check_shapes(scores)
+
+
+def test_the_order_of_an_einsum_does_not_matter_to_a_claim():
+    ss.check_shapes(lambda x: torch.einsum("ab,cb,cd->ad", x, x, x), "n, d", "n, d")

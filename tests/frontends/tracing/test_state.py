@@ -115,3 +115,10 @@ def test_numpy_code_is_checked_without_torch():
         "sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_verify_restores_a_large_parameter():
+    table = torch.nn.Embedding(1025, 1024, max_norm=1.0)
+    before = table.weight.detach().clone()
+    assert ss.trace(table, "int64[n]").verify(count=1)
+    assert torch.equal(table.weight, before)

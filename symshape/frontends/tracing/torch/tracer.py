@@ -47,8 +47,8 @@ from symshape.frontends.tracing.torch.intercepting.operators import Recorder
 from symshape.frontends.tracing.torch.internals import Args, Kwargs, tensors_in
 from symshape.frontends.tracing.torch.joins import JoinedTensors, cond_by, merged_cond, plain_cond
 from symshape.frontends.tracing.torch.modules import Given, ModuleTracker
+from symshape.frontends.tracing.torch.restoring import training_undone, weights_restored
 from symshape.frontends.tracing.torch.training.autograd import AutogradMode
-from symshape.frontends.tracing.torch.training.restoring import training_undone
 from symshape.frontends.tracing.torch.transformers import needless_masks_skipped, with_caches
 from symshape.frontends.tracing.torch.values.numbers import (
     SYMBOLIC_NUMBERS,
@@ -71,7 +71,6 @@ _EXPORTING_NOTE = (
     "trace.verify() shows whether that matters"
 )
 _AUTOCAST_NOTE = "there is no GPU, so autocast for one is off, and the dtypes ignore it"
-_MAX_SAVED_ELEMENTS = 1 << 20  # Saving larger parameters could double a model's memory.
 
 
 class TorchTracer:
@@ -214,7 +213,7 @@ class TorchTracer:
                 device = torch.device("meta") if is_meta else modules.device
                 watcher.gpu = MissingGpu(device)
                 with (
-                    _weights_restored(modules),
+                    weights_restored(modules.weights, modules.device),
                     modules.watched(lambda name: None, on_return),
                     self._autocast_regions(),
                     training_undone() if self._grad else torch.no_grad(),
@@ -417,25 +416,6 @@ def _as_if_fused(on_fused: Callable[[], None] = lambda: None) -> list[Patch]:
 
 
 # Eager runs
-
-
-@contextmanager
-def _weights_restored(modules: ModuleTracker) -> Iterator[None]:
-    """Restore the random state and the weights, which a run in training mode may change."""
-    saved = [
-        (weight, weight.data, weight.data.clone())
-        for weight in modules.weights
-        if not isinstance(weight, nn.Parameter) or weight.numel() <= _MAX_SAVED_ELEMENTS
-    ]
-    devices = [modules.device] if modules.device.type == "cuda" else []
-    try:
-        with torch.random.fork_rng(devices):
-            yield
-    finally:
-        for weight, data, contents in saved:
-            weight.data = data
-            if not (data.is_meta or torch.equal(data, contents)):
-                data.copy_(contents)
 
 
 class _DataErrorWatcher(TorchFunctionMode):

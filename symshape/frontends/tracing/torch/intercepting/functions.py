@@ -118,7 +118,7 @@ class FunctionMode(TorchFunctionMode):
         if len(tensors) < 3 or not any(SymbolicInt in map(type, x.shape) for x in tensors):
             return func(equation, *operands)
         if torch.backends.opt_einsum.enabled:
-            self._path.note("FLOPs and memory are for multiplying the operands from left to right")
+            self._path.note("FLOPs and memory are for multiplying from left to right", "note")
         return aten.einsum.default(equation, tensors)
 
     def _pack(self, func: Function, padded: Tensor, lengths: Tensor, batch_first: bool) -> object:
