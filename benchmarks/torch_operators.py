@@ -40,7 +40,8 @@ FAULTS = ("wrong", "refused", "accepted")
 # Torch runs some calls of these that the rules refuse. docs/torch.md gives the reasons.
 REFUSED_ON_PURPOSE = """
     native_batch_norm _native_batch_norm_legit _batch_norm_with_update scaled_dot_product_attention
-    gradient repeat_interleave pixel_unshuffle gather scatter_add
+    gradient repeat_interleave pixel_unshuffle gather scatter_add tensordot conv1d conv2d conv3d
+    conv_transpose1d conv_transpose2d
 """
 
 

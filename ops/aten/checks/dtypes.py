@@ -430,6 +430,12 @@ def real_steps(op: Context, *, start: object, end: object, result: TensorType) -
         op.require(result.dtype is None or is_complex(result.dtype), "the limits are complex")
 
 
+@precondition("index_reduce")
+def reduction_start(op: Context, *, x: TensorType, include_self: bool) -> None:
+    if not include_self:
+        _refuse_in(x, "complex")
+
+
 @precondition("ldexp")
 def exponents(op: Context, *, x: TensorType, other: TensorType, device: str) -> None:
     if device == "cpu" and is_float(x.dtype):

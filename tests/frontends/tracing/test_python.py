@@ -288,3 +288,15 @@ def test_a_size_that_a_rule_needs_as_a_number_is_fixed():
 
 def test_a_layer_may_be_made_from_a_size():
     assert "float32[a, 3]" in str(ss.trace(lambda x: torch.nn.Linear(x.size(1), 3)(x), "a, b"))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[np.random.permutation(len(x))],
+        lambda x: x[np.random.choice(len(x), len(x) // 2)],
+        copy.copy,
+    ],
+)
+def test_shuffling_and_copying(function):
+    agrees(function, "n")

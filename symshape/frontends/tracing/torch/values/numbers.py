@@ -18,7 +18,7 @@ from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.types import Value
 from symshape.frontends.tracing.bytecode import is_writing_a_report
-from symshape.frontends.tracing.patches import Patch, if_any_argument
+from symshape.frontends.tracing.patches import Function, Patch, if_any_argument
 from symshape.frontends.tracing.recording import Recording
 from symshape.frontends.tracing.sites import Site, current_site, package_of
 from symshape.frontends.tracing.torch.internals import (
@@ -150,21 +150,21 @@ class Numbers:
 
 
 def math_on_sizes() -> list[Patch]:
-    """Patch `math.sqrt` to return a formula, and `np.arange` to fix the sizes that it is given.
+    """Patch `math.sqrt` to return a formula, and some NumPy functions to fix their sizes.
 
-    Unpatched, `math.sqrt` would fix the size and `np.arange` would return an array of objects.
+    Unpatched, `math.sqrt` would fix the size, and the others would take a size for an array.
     """
-    arange = np.arange
 
     def root(number: _SymbolicNumber) -> Boxed:
         return number._numbers.box(number._numbers.calculate("sqrt", number.node.expr))
 
-    def fixed_range(*limits: Argument, **options: Argument) -> object:
-        return arange(*map(_fixed, limits), **options)
+    def fixing(original: Function) -> Function:
+        return lambda *args, **kwargs: original(*map(_fixed, args), **kwargs)
 
     return [
         (math, "sqrt", if_any_argument((_SymbolicNumber,), root)),
-        (np, "arange", if_any_argument((_SymbolicNumber,), fixed_range)),
+        (np, "arange", fixing),
+        (np.random, "permutation", fixing),
     ]
 
 

@@ -113,6 +113,9 @@ class SymbolicTensor(torch.Tensor):
         self.tensors.twins.note_use(self)
         return id(self)
 
+    def __copy__(self) -> torch.Tensor:
+        return self.detach()
+
     def __deepcopy__(self, memo: object) -> torch.Tensor:
         return self.clone()
 
