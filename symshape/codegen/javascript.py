@@ -126,7 +126,7 @@ function overIntervals(op, ...operands) {
 class JavaScriptWriter(FunctionWriter):
     """The schedule's parameters are the items of an array named `given`."""
 
-    templates = _TEMPLATES
+    templates: ClassVar[Mapping[str, str]] = _TEMPLATES
 
     def __init__(self, schedule: Schedule) -> None:
         super().__init__(schedule, [f"given[{i}]" for i in range(len(schedule.parameters))])

@@ -282,7 +282,7 @@ class _Comparison:
         yield from (*_unknown_inputs(self._old.root), *_unknown_inputs(self._new.root))
         requests = _all_requests(self._old.root).given(*map(self._renamed, wanted))
         is_vacuous = True
-        for part in RequestSplitter(self._old).parts(requests):
+        for part in RequestSplitter(self._old, skips_refused=True).parts(requests):
             is_vacuous = is_vacuous and isinstance(part, Refused)
             if isinstance(part, Undecided):
                 yield Verdict("undecided", f"in the old model, {part.reason}")
@@ -292,9 +292,8 @@ class _Comparison:
         if is_vacuous:
             raise ShapeError("the old model accepts none of these sizes, so nothing is compared")
         shared = _premises(self._old_lookups)
-        yield Verdict(
-            "proved", rests_on=[p for p in _premises(self._new_lookups) if p not in shared]
-        )
+        added = [premise for premise in _premises(self._new_lookups) if premise not in shared]
+        yield Verdict("proved", rests_on=added)
         if names := ", ".join(variable.name for variable in self._data_sizes):
             yield Verdict("proved", rests_on=[f"the data give both models the same {names}"])
 

@@ -24,6 +24,7 @@ from symshape.algebra import (
     UndecidedError,
     Var,
     Variable,
+    all_of,
     conjuncts,
     eq,
     evaluate,
@@ -60,6 +61,8 @@ class Requests:
         """False only if it is proven that none of the requests meets the condition."""
         if isinstance(condition, bool):
             return condition
+        if set(self.conditions).issuperset(conjuncts(negate(condition))):
+            return False  # Two versions of a model share most of their checks.
         tied, _ = linked(filter(_is_integral, self.conditions), condition.variables)
         try:
             return _solver([*tied, condition]).is_satisfiable()
@@ -128,11 +131,18 @@ class RequestSplitter:
     """Follows requests through one model.
 
     If the requests are stated in another model's variables, `renaming` gives a formula in those
-    for each of this model's.
+    for each of this model's. With `skips_refused`, it spends no search on requests that break a
+    constraint, and gives no parts for them.
     """
 
-    def __init__(self, dispatcher: Dispatcher, renaming: Mapping[Variable, Dim] = {}) -> None:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        renaming: Mapping[Variable, Dim] = {},
+        skips_refused: bool = False,
+    ) -> None:
         self._dispatcher, self._renaming = dispatcher, renaming
+        self._skips_refused = skips_refused
         self._pending: deque[_PendingPart] = deque()
 
     def parts(self, requests: Requests) -> Iterator[Part]:
@@ -160,7 +170,10 @@ class RequestSplitter:
         limits: list[Truth] = []
         for check in _checks_of(specialization):
             condition = self._renamed(check.condition)
-            if not self._only_describes_data(check) and requests.may_meet(negate(condition)):
+            is_skipped = self._skips_refused and check.kind not in ("case", "limit")
+            if not (is_skipped or self._only_describes_data(check)) and requests.may_meet(
+                negate(condition)
+            ):
                 failing = requests.given(negate(condition))
                 if check.kind == "limit":
                     limits.append(condition)
@@ -174,6 +187,8 @@ class RequestSplitter:
                 if check.kind == "case":
                     key = key.given(check.condition)
             requests = requests.given(condition)
+        if self._skips_refused and not requests.may_meet(all_of(requests.conditions)):
+            return
         if self._split_on_awaited(_PendingPart(requests, key), specialization):
             return
         gap = next(_gaps_in(specialization), None)

@@ -14,7 +14,7 @@ from attrs import field, frozen
 
 from symshape.algebra import Dim, Expr, Truth, all_of, negate, prod, substitute, text
 from symshape.analysis.access import workspace_of
-from symshape.analysis.lookups import find_lookups
+from symshape.analysis.lookups import InputRange, Overrun, find_lookups
 from symshape.engine.ir import ConditionalType, Dims, TensorType
 from symshape.engine.ir.legend import Legend
 from symshape.engine.messages import printable
@@ -106,9 +106,10 @@ def summarise(
     legend = Legend(shapes, [layer.flops for _, layer in shown], builder.variables)
     rows = [row for name, layer in shown for row in _rows(name, layer, legend)]
     engines = dict.fromkeys([first.builder.engine, engine])
-    lookups = [
-        x for found in map(find_lookups, engines) for x in (*found.input_ranges, *found.overruns)
-    ]
+    lookups: list[InputRange | Overrun] = []
+    for source in map(find_lookups, engines):
+        lookups += source.input_ranges
+        lookups += source.overruns
     sections = {
         "Where": legend.lines(),
         "Legal sizes": [f"{c}    ({c.operation.label})" for c in engine.constraints] or ["any"],
