@@ -53,6 +53,11 @@ def sizes_of(name, out):
     return [int(size) for size in re.findall(rf"\b{name}=(\d+)", out)]
 
 
+def test_a_size_that_breaks_an_assumption_is_the_size_that_runs(verify):
+    status, out = verify(DATA / "reports" / "reshape_runtime_zero.onnxtxt", "--set", "c=0")
+    assert status == 0 and set(sizes_of("c", out)) == {0}
+
+
 def test_the_sizes_move_each_formula_and_take_each_branch(verify, tmp_path):
     nodes = """rate = Constant<value_int=16000>() fast = Equal(sr, rate)
         z = If(fast) <then_branch = a () => (float[] p) { p = Neg(x) },

@@ -87,6 +87,7 @@ def _report(run: ShapeComparison) -> None:
         return
     others = {"unknown": run.unknown, "differ": len(run.mismatches)}
     rest = "".join(f", {count:,} {what}" for what, count in others.items() if count)
-    say(f"{title}: {run.agreed:,} shapes agree{rest}")
+    agreed = "1 shape agrees" if run.agreed == 1 else f"{run.agreed:,} shapes agree"
+    say(f"{title}: {agreed}{rest}")
     for mismatch in run.mismatches[:_SHOWN]:
         say(f"  {mismatch}")

@@ -10,12 +10,24 @@ import numpy as np
 from attrs import frozen
 from numpy.typing import ArrayLike
 
-from symshape.algebra import Dim, Int, ShapeError, UndecidedError, Var, eq, evaluate, variables_of
-from symshape.analysis.access import branches_of
+from symshape.algebra import (
+    Dim,
+    Facts,
+    Int,
+    ShapeError,
+    Truth,
+    UndecidedError,
+    Var,
+    eq,
+    evaluate,
+    variables_of,
+)
+from symshape.analysis.access import branches_of, workspace_of
 from symshape.api.builder import GraphBuilder
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.engine.messages import suggestions
+from symshape.engine.specialize import SpecializationKey
 from symshape.frontends.onnx.verification.running import Array
 from symshape.frontends.onnx.verification.sampling import Sample, Sampler, request_of
 from symshape.ops.control.sequences import OptionalType, SequenceType
@@ -74,10 +86,12 @@ class InputGenerator:
         # This raises for an illegal size. Missing sizes are sampled later.
         with suppress(UndecidedError):
             self.program({**given, **self.whole})
-        self._facts = graph.facts.copy()
-        for size, number in _fixed_by(graph, given, self.whole):
-            if isinstance(size, Int) and self._facts.prove(eq(size, number)) is None:
-                self._facts.add(eq(size, number))
+        fixed = _fixed_by(graph, given, self.whole)
+        wanted = [eq(size, number) for size, number in fixed if isinstance(size, Int)]
+        facts = graph.facts.given_all(wanted)
+        # If the user's sizes break an assumption, as a size of 0 may, the formulas do not apply.
+        self.keeps_assumptions = facts is not None
+        self._facts = facts if facts is not None else _facts_without_cases(engine, wanted)
 
     def samples(self, inner: Iterable[Sequence[Dim | None]] = ()) -> list[Sample]:
         """Sizes that take each branch, and vary each formula of the main graph and of `inner`."""
@@ -137,6 +151,15 @@ class InputGenerator:
             if isinstance(declared, TensorType | SequenceType | OptionalType)
             if not isinstance(declared, OptionalType) or evaluate(declared.present, known)
         }
+
+
+def _facts_without_cases(engine: SymbolEngine, wanted: Sequence[Truth]) -> Facts:
+    """What the model needs under these conditions, if nothing is assumed about its sizes."""
+    key = SpecializationKey(assumes_cases=False).given(*wanted)
+    specialization = workspace_of(engine).state.dispatcher.specialization(key)
+    if isinstance(specialization, ShapeError):
+        raise specialization
+    return specialization.graph.facts
 
 
 def _size(dim: Dim, sample: Sample) -> int:

@@ -78,7 +78,7 @@ def verify(
             inside = {
                 seen: shape_at(inner[seen.name].dims, known | _on_trips(seen, indices))
                 for seen in observed
-                if seen.name in inner
+                if seen.name in inner and generator.keeps_assumptions
             }
             found = _compare(
                 generator.program, request | generator.whole, decided, inside, observed
