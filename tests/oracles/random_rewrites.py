@@ -520,7 +520,7 @@ def _same(a, b, fuse):
     return np.allclose(a, b, atol=2e-5 * largest if fuse else 1e-8, equal_nan=True)
 
 
-def _is_rounding(original, feeds, index, got):
+def is_rounding(original, feeds, index, got):
     """Whether the original's output moves as far when only the last bits of its inputs change.
 
     No more than a thousandth of the largest element is accepted, whatever that change does.
@@ -557,7 +557,7 @@ def _compare(before, after, feeds, fuse):
         for index, (a, b, c) in enumerate(zip(wanted, original, got, strict=True)):
             if _same(a, c, fuse) or (mode == "on" and not _same(a, b, fuse)):
                 continue
-            if not ((fuse or mode == "on") and _is_rounding(before[0], feeds, index, c)):
+            if not ((fuse or mode == "on") and is_rounding(before[0], feeds, index, c)):
                 name = old.get_outputs()[index].name
                 return "broken", f"optimiser {mode}: {name} is {c.shape}, and was {a.shape}"
     return "agreed", ""

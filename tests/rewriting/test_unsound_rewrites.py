@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from symshape.rewriting import simplify_onnx
-from tests.oracles.random_rewrites import FAULTS, outcomes, session_of
+from tests.oracles.random_rewrites import FAULTS, is_rounding, outcomes, session_of
 from tests.rewriting.models import constant, model, operators, run, simplified
 
 
@@ -171,3 +171,10 @@ def test_fixing_a_dim_does_not_change_what_a_loop_without_a_trip_stacks(trips):
     for optimised in (False, True):
         wanted, got = (session_of(m, optimised).run(None, feeds)[0] for m in (original, simple))
         np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+@pytest.mark.parametrize(("error", "is_excused"), [(5e-7, True), (1e-5, False)])
+def test_the_random_rewrites_tell_rounding_from_a_difference(error, is_excused):
+    original = model("g (float[8] x) => (float[8] y) <float one = {1}> { y = Sub(x, one) }")
+    x = np.linspace(1, 2, 8, dtype="f4")
+    assert is_rounding(session_of(original), {"x": x}, 0, x - 1 + np.float32(error)) == is_excused
