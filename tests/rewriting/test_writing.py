@@ -131,6 +131,12 @@ def test_the_optimiser_does_not_quantise_a_float_output(idle):
     assert_same_when_optimised(original, checked(original), x=np.ones((2, 3), "f4"))
 
 
+def test_an_old_squeeze_with_unsorted_axes_is_inferred_rightly():
+    text = """g (float[1,n,1] x) => (float[n] y)
+        { s = Shape(x)  same = Reshape(x, s)  y = Squeeze<axes=[2, 0]>(same) }"""
+    assert operators(checked(model(text, 8, 3))) == ["Squeeze"]
+
+
 UNEVEN_IF = """g (float[n,k] x, bool c) => (float[?,?] z, float[?,?] w)
     <int64[1] i = {1}, int64[1] m = {-1}> { idle = Identity(x)  w = Abs(idle)
     y = If(c) <then_branch = p () => (float[] u) {

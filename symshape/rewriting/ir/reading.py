@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import graphlib
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -172,7 +173,7 @@ class _GraphReader:
         for node in proto.node:
             literal = self._literal(node) if node.op_type == "Constant" else None
             if literal is None or node.output[0] in constants:
-                nodes.append(OnnxNode.from_proto(node))
+                nodes.append(OnnxNode.from_proto(_with_sorted_axes(node)))
             else:
                 constants[node.output[0]] = literal
         return nodes
@@ -224,6 +225,18 @@ class _GraphReader:
         for node in graph.node:
             read += [*node.input, *(n for g in subgraphs_of(node) for n in self._free_names(g))]
         return [name for name in read if name not in own]
+
+
+def _with_sorted_axes(node: onnx.NodeProto) -> onnx.NodeProto:
+    """Before opset 11, ONNX infers a wrong rank for a Squeeze whose axes are not in order.
+
+    That may go unnoticed in the original, if the rank of the node's input is not inferred there.
+    """
+    if node.op_type != "Squeeze" or not node.attribute or node.domain not in ("", "ai.onnx"):
+        return node
+    node = copy.copy(node)
+    node.attribute[0].ints.sort()
+    return node
 
 
 def _without_duplicates(
