@@ -295,7 +295,7 @@ def test_a_layer_may_be_made_from_a_size():
     [
         lambda x: x[np.random.permutation(len(x))],
         lambda x: x[np.random.choice(len(x), len(x) // 2)],
-        copy.copy,
+        lambda x: copy.copy(x),
     ],
 )
 def test_shuffling_and_copying(function):
