@@ -71,10 +71,12 @@ class Requests:
 
     def example(self) -> Point | None:
         """The least of the requests, avoiding sizes of 0 if it can. None if none is found."""
+        dims = [v for v in variables_in(self.conditions) if type(v) is Var and v.role == "dim"]
+        filled = [dim >= 1 for dim in dims]
         requests = self
-        for dim in variables_in(self.conditions):
-            if type(dim) is Var and dim.role == "dim" and requests.may_meet(dim >= 1):
-                requests = requests.given(dim >= 1)
+        for condition in [all_of(filled)] if self.may_meet(all_of(filled)) else filled:
+            if requests.may_meet(condition):
+                requests = requests.given(condition)
         for candidates in (requests, self):
             with suppress(UndecidedError, LimitError):
                 conditions = [*filter(_is_integral, candidates.conditions)]
