@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, overload
 
 from attrs import field, frozen
 
@@ -254,8 +254,7 @@ def _part_needed(op: Context, argument: Value, need: str) -> Value:
     return elements if argument.rank else elements[0]
 
 
-@frozen
-class Signature:
+class Signature(NamedTuple):
     """The parameters of a rule's function, without the leading `op`."""
 
     positional: tuple[str, ...]
