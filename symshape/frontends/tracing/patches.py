@@ -176,22 +176,21 @@ def shadowed_globals(
     namespaces: Sequence[Namespace], names: Mapping[str, object]
 ) -> Iterator[None]:
     """Temporarily add these names to each namespace that does not already define them."""
-    spellings = [(name, name[:]) for name in names]  # The slice of a `called` name is plain text.
     with PATCH_LOCK:
-        added = [
-            (namespace, name)
-            for name, plain in spellings
-            for namespace in namespaces
-            if plain not in namespace and name not in namespace
-        ]
-        for namespace, name in added:
-            namespace[name] = names[name]
+        added = []
+        for name, value in names.items():
+            plain = name[:]  # The slice of a `called` name is plain text.
+            lacking = [space for space in namespaces if plain not in space and name not in space]
+            added.append((name, value, lacking))
+            for space in lacking:
+                space[name] = value
         try:
             yield
         finally:
-            for namespace, name in added:
-                if namespace.get(name) is names[name]:
-                    del namespace[name]
+            for name, value, lacking in added:
+                for space in lacking:
+                    if space.get(name) is value:
+                        del space[name]
 
 
 @contextmanager
@@ -210,27 +209,22 @@ def shadowed_everywhere(names: Mapping[str, object]) -> Iterator[None]:
 
             return load_and_shadow
 
-        loaded = _loaded_namespaces(tuple(map(id, [*sys.modules.values()])))
+        loaded = _open_namespaces([*sys.modules.values()])
         stack.enter_context(shadowed_globals(loaded, names))
         stack.enter_context(replaced(importlib._bootstrap, "_load_unlocked", shadowing))
         yield
 
 
-@functools.lru_cache(maxsize=1)
-def _loaded_namespaces(modules: tuple[int, ...]) -> Sequence[Namespace]:
-    """The argument holds the `id` of each loaded module, and only serves to expire the cache."""
-    return _open_namespaces([*sys.modules.values()])
-
-
 def _open_namespaces(modules: Iterable[object]) -> list[Namespace]:
     # Reading from a subclass of `ModuleType` could make a lazy module load its contents.
-    spaces = [vars(module) for module in modules if type(module) is ModuleType]
-    packages = (str(space.get("__name__")).partition(".")[0] for space in spaces)
-    return [
-        space
-        for space, package in zip(spaces, packages, strict=True)
-        if not (is_library_code(package) or package in sys.stdlib_module_names)
-    ]
+    plain = [module for module in modules if type(module) is ModuleType]
+    return [*filter(None, map(_namespace_if_open, plain))]
+
+
+@functools.lru_cache(maxsize=1 << 15)  # Each trace asks this of every loaded module.
+def _namespace_if_open(module: ModuleType) -> Namespace | None:
+    package = str(vars(module).get("__name__")).partition(".")[0]
+    return None if is_library_code(package) or package in sys.stdlib_module_names else vars(module)
 
 
 def type_tests(real_classes: Mapping[type, type]) -> dict[str, object]:
