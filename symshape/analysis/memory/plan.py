@@ -21,6 +21,7 @@ from symshape.analysis.memory.peak import peak_terms
 from symshape.analysis.memory.sizing import Sizing, assuming
 from symshape.analysis.memory.units import bytes_text
 from symshape.analysis.memory.usage import MemoryUsage
+from symshape.api.builder import collector_paused
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.codegen.c_module import c_source
 from symshape.codegen.module import ArenaLayout, MemoryLayouts, Module
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@collector_paused()
 def plan_memory(
     engine: SymbolEngine,
     sizes: Iterable[Mapping[str, object]] = (),
@@ -345,6 +347,7 @@ class MemoryPlan:
         return f"<MemoryPlan ({self.mode}): {count} buffers, weights {weights}{caveat}{where}>"
 
 
+@collector_paused()
 def _with_scratch(sizing: Sizing) -> Sizing:
     lifetimes = sizing.lifetimes.with_scratch
     is_same = lifetimes is sizing.lifetimes
