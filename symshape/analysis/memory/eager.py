@@ -75,6 +75,7 @@ class EagerLifetimes(Lifetimes):
         # For each result that is only sometimes a view: its source, and when it is one.
         self._sometimes: dict[str, tuple[str, Truth]] = {}
         self._scratch: list[tuple[Node, int, Scratch]] = []
+        self._unread: dict[str, int] = {}  # results such as gradients, each with its moment
         # The nodes whose workspace is left out, each with the reason.
         self._uncounted = {
             node.title: message
@@ -110,6 +111,13 @@ class EagerLifetimes(Lifetimes):
                 if name and name not in aliases and not self._is_absent(name, node, writes):
                     first.setdefault(name, time)
                     last[name] = time
+        read = {*interface.outputs, *(name for node in self._graph.nodes for name in node.inputs)}
+        self._unread = {
+            name: moments[node.label]
+            for node in self._graph.nodes
+            for name in node.outputs
+            if name not in read and self._type(name).dims
+        }
         self._add_optimizer(interface.optimizer)
         end = self.steps - 1
         holds = [(name, moments.get(label, 0)) for name, label in retention.until.items()]
@@ -241,6 +249,12 @@ class EagerLifetimes(Lifetimes):
                 continue
             if nbytes != 0:
                 types[f"{node.outputs[0]} (scratch)"] = TensorType([nbytes], "uint8")
+                times.append(time)
+        # Autograd copies a gradient whose strides are not its weight's. No node shows that copy
+        # if the strides are not known.
+        for name, time in self._unread.items():
+            if self._analysis.typical.layout(name).known_strides is None:
+                types[f"{name} (copy)"] = self._type(name)
                 times.append(time)
         if not types and not unknown:
             return self

@@ -214,6 +214,16 @@ def test_the_memory_of_a_custom_operator_is_unknown(shape):
     assert ss.plan_memory(engine).usage(dict.fromkeys(engine.dims, 8)).unknown
 
 
+def test_a_gradient_of_unknown_strides_counts_as_copied():
+    weight = nn.Parameter(torch.ones(200, 200))
+
+    def step(x):
+        (weight.rot90().sum() * x).sum().backward()
+
+    usage = ss.plan_memory(ss.trace(step, "n", grad=True).engine).usage(n=3)
+    assert allocated_bytes(step, torch.ones(3)) - SMALL_BUFFERS <= usage.total - weight.nbytes
+
+
 def test_a_stored_engine_keeps_its_lifetimes():
     engine = ss.trace(held_by_a_name, "b, s, 32").engine
     peak = planned(engine, b=2, s=9)
