@@ -1,13 +1,16 @@
 """A cut model gives what the whole one gives there, and computes little else."""
 
 import os
+from contextlib import suppress
 
 import numpy as np
 import onnx
 import pytest
 
 import symshape as ss
+from symshape.algebra import LimitError, Var, maximum
 from symshape.cli import main
+from symshape.rewriting.analysis.facts import GraphFacts
 from tests.oracles.dependence import parse
 from tests.oracles.random_cuts import check_slices, check_start, sliced, with_outputs
 from tests.oracles.random_rewrites import session_of
@@ -282,3 +285,15 @@ def test_slices_of_random_models():
 
 def test_starts_in_random_models():
     assert sum(map(check_start, SEEDS)) > 0.6 * len(SEEDS)
+
+
+def test_sizes_that_are_too_long_to_compare_are_not_known_to_be_equal():
+    """A slice of a detector's anchors, which several scales make up, has such sizes."""
+
+    def longest(size):
+        with suppress(LimitError):
+            while True:
+                size = maximum(size // 3, 2) + maximum(size // 5, 3)
+        return size
+
+    assert not GraphFacts().equal(longest(Var("h")), longest(Var("w")))

@@ -8,7 +8,7 @@ from typing import TypeAlias, TypeGuard, TypeVar, TypeVarTuple, cast
 import numpy as np
 
 import symshape as ss
-from symshape.algebra import Dim, Facts, Truth, eq
+from symshape.algebra import Dim, Facts, LimitError, Truth, eq
 from symshape.engine.ir.types import DType, Value
 from symshape.rewriting.ir.constants import Array, Constant
 
@@ -114,7 +114,10 @@ class GraphFacts:
 
 
 def _are_equal(facts: GraphFacts, a: Dim, b: Dim) -> bool:
-    return a == b or facts.holds(eq(a, b))
+    try:
+        return a == b or facts.holds(eq(a, b))
+    except LimitError:  # Their difference is too long a formula.
+        return False
 
 
 def _is_positive(facts: GraphFacts, size: Dim) -> bool:
