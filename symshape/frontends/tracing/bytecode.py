@@ -14,7 +14,7 @@ from itertools import pairwise
 from types import CodeType, FrameType
 from typing import NamedTuple, Protocol
 
-from symshape.frontends.tracing.sites import enter, is_library_code, package_of
+from symshape.frontends.tracing.sites import enter, is_library_code, is_standard, package_of
 
 _RAISES = ("RAISE_VARARGS", "RERAISE")
 _EXITS = ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE")
@@ -266,7 +266,7 @@ def is_writing_a_report() -> bool:
         package, code = package_of(frame), frame.f_code
         if package in _REPORTING_PACKAGES:
             return True
-        if package not in sys.stdlib_module_names:
+        if not is_standard(package):
             if _flow_of(code).is_report(_position(frame)):
                 return True
             # The text of a comprehension or of a `__repr__` is used by the caller.

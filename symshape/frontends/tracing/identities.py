@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from functools import cache
 from types import FrameType
 from typing import NamedTuple
 
 from symshape.frontends.tracing.bytecode import compares_identities
 from symshape.frontends.tracing.patches import shadowed_globals
-from symshape.frontends.tracing.sites import is_library_code, profiled
+from symshape.frontends.tracing.sites import is_traced_code, profiled
 
 
 class _Group(NamedTuple):
@@ -55,7 +53,7 @@ class Twins:
 
     def _watch(self, frame: FrameType, event: str, argument: object) -> None:
         running = frame if event == "call" else frame.f_back if event == "return" else None
-        if running is None or not _is_inspected(running.f_globals.get("__name__", "")):
+        if running is None or not is_traced_code(running.f_globals.get("__name__", "")):
             return
         self._groups = [group for group in self._groups if len(group.members) > 1]
         if not self._groups:
@@ -73,9 +71,3 @@ class Twins:
         for group in groups:
             while len(group.members) > 1 and group.listeners:
                 group.listeners.pop()()
-
-
-@cache
-def _is_inspected(module: str) -> bool:
-    """The array libraries and Python's own library do not branch on which array is which."""
-    return not (is_library_code(module) or module.partition(".")[0] in sys.stdlib_module_names)

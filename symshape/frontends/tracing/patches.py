@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 from symshape.engine.ir.rule_op import map_arguments
 from symshape.frontends.tracing.bytecode import is_loading_a_callee
-from symshape.frontends.tracing.sites import is_installed, is_library_code, package_of
+from symshape.frontends.tracing.sites import is_installed, is_traced_code, package_of
 
 Function: TypeAlias = Callable[..., object]
 
@@ -144,10 +144,10 @@ def _namespaces(value: object) -> list[Namespace]:
         found = [vars(value)]
     elif issubclass(type(value), type) and isinstance(value, type):
         names = [base.__module__ for base in value.__mro__]
-        return [vars(sys.modules[n]) for n in names if n in sys.modules and not is_library_code(n)]
+        return [vars(sys.modules[n]) for n in names if n in sys.modules and is_traced_code(n)]
     else:
         return []
-    return [namespace for namespace in found if not is_library_code(str(namespace.get("__name__")))]
+    return [namespace for namespace in found if is_traced_code(str(namespace.get("__name__")))]
 
 
 def _is_users(namespace: Namespace) -> bool:
@@ -223,8 +223,7 @@ def _open_namespaces(modules: Iterable[object]) -> list[Namespace]:
 
 @functools.lru_cache(maxsize=1 << 15)  # Each trace asks this of every loaded module.
 def _namespace_if_open(module: ModuleType) -> Namespace | None:
-    package = str(vars(module).get("__name__")).partition(".")[0]
-    return None if is_library_code(package) or package in sys.stdlib_module_names else vars(module)
+    return vars(module) if is_traced_code(str(vars(module).get("__name__"))) else None
 
 
 def type_tests(real_classes: Mapping[type, type]) -> dict[str, object]:

@@ -121,6 +121,17 @@ def is_library_code(module: str) -> bool:
     return module.partition(".")[0] in _LIBRARY_PACKAGES
 
 
+def is_standard(module: str) -> bool:
+    """Whether the module belongs to Python's own library."""
+    return module.partition(".")[0] in sys.stdlib_module_names
+
+
+@cache
+def is_traced_code(module: str) -> bool:
+    """Whether the module may hold part of a model: it is neither a library's nor Python's own."""
+    return not (is_library_code(module) or is_standard(module))
+
+
 def is_installed(file: str) -> bool:
     """Whether the file is in the standard library or in an installed package."""
     return file.startswith(_INSTALL_PATHS)

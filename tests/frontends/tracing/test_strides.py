@@ -187,3 +187,8 @@ def test_with_gradients_contiguous_copies_if_any_size_needs_it():
 
     trace = ss.trace(function, "a, b", grad=True)
     assert trace.engine.compile()(a=3000, b=2)[trace.outputs.name] == (6,)
+
+
+def test_a_fused_encoder_layer_is_contiguous():
+    layer = torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True, norm_first=True).eval()
+    agrees(lambda x: layer(x.transpose(0, 1)).view(-1, 4), "t, b, 4", sizes=(1, 2))

@@ -13,7 +13,13 @@ from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, Module
 
 import numpy as np
 
-from symshape.frontends.tracing.sites import is_installed, is_library_code, is_users
+from symshape.frontends.tracing.sites import (
+    is_installed,
+    is_library_code,
+    is_standard,
+    is_traced_code,
+    is_users,
+)
 
 _MAX_OBJECTS = 100_000  # that one statement can reach
 _MAX_BYTES = 1 << 24  # of one NumPy array, which is copied and compared
@@ -80,7 +86,7 @@ class Watch:
     def _add_globals(self, frame: FrameType) -> None:
         """Watch the globals that a function names, and those of the modules that it names."""
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-        is_watched = _has_state(module) or not (is_library_code(module) or _is_standard(module))
+        is_watched = _has_state(module) or is_traced_code(module)
         if _has_state(module) and not (frame.f_back and self._codes.get(id(frame.f_back.f_code))):
             return  # Torch or the tracer has called it, for a purpose of its own.
         self._codes[id(code)] = is_watched
@@ -116,14 +122,10 @@ def _context() -> list[object]:
     return [value for _, value in variables]
 
 
-def _is_standard(module: str) -> bool:
-    return module.partition(".")[0] in sys.stdlib_module_names
-
-
 def _has_state(module: str) -> bool:
     """Whether it is a module of NumPy or of the standard library that may keep some state."""
     package = module.partition(".")[0]
-    return package == "numpy" or (_is_standard(package) and package.lstrip("_") not in _STATELESS)
+    return package == "numpy" or (is_standard(package) and package.lstrip("_") not in _STATELESS)
 
 
 def _hides_changes(owner: object) -> bool:
@@ -139,7 +141,7 @@ def _hides_changes(owner: object) -> bool:
         modules = []
     else:
         modules = [base.__module__ for base in kind.__mro__ if base.__flags__ & _COMPILED_CLASS]
-    return any(_is_standard(module) and _has_state(module) for module in modules)
+    return any(is_standard(module) and _has_state(module) for module in modules)
 
 
 def _parts(owner: object) -> list[object]:
@@ -170,7 +172,7 @@ def _members(owner: object) -> list[object]:
     module = owner if is_module else sys.modules.get(owner.__module__)
     about = vars(module) if module else {}
     name, file = about.get("__name__", ""), about.get("__file__")
-    if is_library_code(name) or _is_standard(name):
+    if not is_traced_code(name):
         return []
     members, bases = vars(owner).items(), () if is_module else getattr(owner, "__bases__", ())
     if name == "__main__" or (file and not is_installed(file)):

@@ -369,9 +369,9 @@ def _gpu_autocast_watched(on_request: Callable[[], None]) -> Patch:
 def _as_if_fused(on_fused: Callable[[], None] = lambda: None) -> list[Patch]:
     """Give the transformer layers the results that their fused kernels would return.
 
-    A function mode turns those kernels off. An attention layer's own code then returns a transposed
-    tensor, and under autocast on a CPU an encoder layer's ends in float32. A layer asks for such a
-    mode only if nothing else rules its kernel out. `on_fused` is called when it does.
+    A function mode turns those kernels off. The layers' own code may then return a tensor that is
+    not contiguous, and under autocast on a CPU an encoder layer's ends in float32. A layer asks for
+    such a mode only if nothing else rules its kernel out. `on_fused` is called when it does.
     """
     encoder, attention = nn.TransformerEncoderLayer, nn.MultiheadAttention
     encoding, attending = encoder.forward.__code__, attention.forward.__code__
@@ -387,19 +387,20 @@ def _as_if_fused(on_fused: Callable[[], None] = lambda: None) -> list[Patch]:
 
         return has_torch_function
 
-    def cast(original: Callable[..., torch.Tensor]) -> Function:
+    def encoded(original: Callable[..., torch.Tensor]) -> Function:
         def forward(*args: object, **kwargs: object) -> torch.Tensor:
             fused.clear()
             result = original(*args, **kwargs)
-            is_cast = encoding in fused and result.is_cpu and torch.is_autocast_enabled("cpu")
+            if encoding not in fused:
+                return result
             fused.clear()
-            if is_cast and result.dtype != torch.float64:
-                return result.to(torch.get_autocast_dtype("cpu"))
-            return result
+            if result.is_cpu and torch.is_autocast_enabled("cpu") and result.dtype != torch.float64:
+                result = result.to(torch.get_autocast_dtype("cpu"))
+            return result.contiguous()
 
         return forward
 
-    def packed(original: Callable[..., tuple[torch.Tensor, object]]) -> Function:
+    def attended(original: Callable[..., tuple[torch.Tensor, object]]) -> Function:
         def forward(*args: object, **kwargs: object) -> tuple[torch.Tensor, object]:
             fused.discard(attending)
             result, weights = original(*args, **kwargs)
@@ -410,8 +411,8 @@ def _as_if_fused(on_fused: Callable[[], None] = lambda: None) -> list[Patch]:
 
     return [
         (torch.overrides, "has_torch_function", watch),
-        (encoder, "forward", cast),
-        (attention, "forward", packed),
+        (encoder, "forward", encoded),
+        (attention, "forward", attended),
     ]
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -93,10 +92,6 @@ _FOR_ALL_SIZES = {
 }
 
 
-def _is_standard(namespace: Namespace) -> bool:
-    return str(namespace.get("__name__")).partition(".")[0] in sys.stdlib_module_names
-
-
 class Builtins:
     """Puts the replacements into the globals of the code that one tracer runs.
 
@@ -112,8 +107,7 @@ class Builtins:
     @contextmanager
     def replaced(self, code: Iterable[object], all_sizes: bool) -> Iterator[None]:
         """`code` holds the traced functions and classes."""
-        # Python's own library must see the true classes, on which `copy` looks for methods.
-        own = [space for space in namespaces_of(code) if not _is_standard(space)]
+        own = namespaces_of(code)
         spaces: Sequence[Namespace] = [*own, *self._learned.values()]
         self._shadowed, self.has_learned = {*map(id, spaces)}, False
         with internals.size_with_numel(math.prod):
