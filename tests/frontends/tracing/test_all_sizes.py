@@ -1,5 +1,6 @@
 """`all_sizes=True` and `torch.cond`: one trace against eager runs on every path."""
 
+import contextvars
 import hashlib
 import itertools
 import math
@@ -281,12 +282,14 @@ def _drawn_by_numpy(step):
 
 
 _LARGE, _BYTES, _DIGEST = np.zeros(4096, int), bytearray(1), [None]
+_SEEN = contextvars.ContextVar("seen")
 
 
 @pytest.mark.parametrize(
     ("change", "read"),
     [
         (_in_the_environment, lambda: int(os.environ["A_COUNT"])),
+        (lambda step: _SEEN.get().append(1) if step else _SEEN.set([]), lambda: len(_SEEN.get())),
         (_drawn, lambda: random.randrange(50)),
         (_drawn_by_numpy, lambda: np.random.randint(50)),
         (lambda step: _LARGE.fill(_LARGE[0] * step + step), lambda: int(_LARGE[0])),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import decimal
 import gc
 import pickle
 import random
@@ -51,7 +50,7 @@ class Watch:
         self._is_complete = True  # False if a change could go unseen
         self._is_started = False
         self._context = _context()
-        self._add([*roots, *self._context])
+        self._add(roots)
         self._add_globals(frame)
 
     def start(self) -> None:
@@ -137,7 +136,7 @@ def _hides_changes(owner: object) -> bool:
         return owner.nbytes > _MAX_BYTES
     if type(owner) is BuiltinFunctionType:
         modules = [owner.__self__.__name__] if type(owner.__self__) is ModuleType else []
-    elif issubclass(kind, random.Random | decimal.Context):
+    elif issubclass(kind, random.Random):
         modules = []
     else:
         modules = [base.__module__ for base in kind.__mro__ if base.__flags__ & _COMPILED_CLASS]
@@ -161,7 +160,9 @@ def _parts(owner: object) -> list[object]:
         return [bytes(owner)]
     if issubclass(kind, random.Random) and isinstance(owner, random.Random):
         return [str(random.Random.getstate(owner)), *gc.get_referents(owner)]
-    if kind is decimal.Context or str(kind.__module__).startswith("numpy.random"):
+    if type(owner) is contextvars.ContextVar:
+        return [owner.get(None)]
+    if str(kind.__module__).startswith("numpy.random"):
         return [pickle.dumps(owner)]
     return gc.get_referents(owner)
 

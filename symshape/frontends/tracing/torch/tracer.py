@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import nn
 from torch.distributions import constraints
+from torch.fx.node import Argument
 from torch.overrides import TorchFunctionMode
 
 from symshape.algebra import Facts, ShapeError
@@ -400,7 +401,7 @@ def _as_if_fused(on_fused: Callable[[], None] = lambda: None) -> list[Patch]:
 
         return forward
 
-    def attended(original: Callable[..., tuple[torch.Tensor, object]]) -> Function:
+    def attended(original: Callable[..., Argument]) -> Function:
         def forward(*args: object, **kwargs: object) -> tuple[torch.Tensor, object]:
             fused.discard(attending)
             result, weights = original(*args, **kwargs)
