@@ -15,7 +15,7 @@ from tests.oracles.sessions import session_bytes
 
 MODELS = Path(__file__).parents[2] / "data/models"
 BUDGET = 150 << 20
-RUNTIME = 30 << 20  # more than a session without weights takes
+ONE_MATRIX = 9 << 20  # more than the copies of the matrix that is being packed or rewritten
 
 measures = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
 
@@ -95,7 +95,7 @@ def assert_loading_fits(path, copies):
     usage = ss.plan_memory(engine).usage(n=1)
     weights = usage.parts["weights"]
     assert weights < session_bytes(path, engine, {"n": 1}) <= usage.total
-    assert usage.total < copies * weights + RUNTIME
+    assert usage.total - usage.parts["onnxruntime itself"] < copies * weights + ONE_MATRIX
 
 
 @measures
