@@ -48,7 +48,7 @@ def test_unknown_ranks_are_resolved_by_a_bounded_cache(engine):
         x.shape.update((3,) * count)
         assert y.shape.value == (6, *(3,) * (count - 1), 1) and rank.value == count
     specializer = engine._workspace.state.dispatcher._specializer
-    assert len(specializer._followers._entries) == MAX_SPECIALIZATIONS
+    assert len(specializer._builds._entries) == MAX_SPECIALIZATIONS
     with pytest.raises(ss.ShapeError):
         engine.update(x=())
 
