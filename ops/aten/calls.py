@@ -56,6 +56,10 @@ class Operator:
         """An operator that returns nothing needs no rule."""
         return self.rule is None and bool(self.returns)
 
+    def by_name(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
+        """The arguments of a call under their names in the schema, with the defaults."""
+        return {**self.defaults, **dict(zip(self.positional, args, strict=False)), **kwargs}
+
     def __call__(
         self, op: Context, args: Sequence[Outputs], kwargs: Mapping[str, Outputs]
     ) -> Outputs:
@@ -64,7 +68,7 @@ class Operator:
             raise Unknown
         if self.rule is None:
             return None
-        given = {**self.defaults, **dict(zip(self.positional, args, strict=False)), **kwargs}
+        given = self.by_name(args, kwargs)
         if self.variant == "out" and not any(isinstance(arg, TensorType) for arg in args):
             given.setdefault("dtype", as_tensor_type(given["out"]).dtype)  # as for `arange`
         signature = signature_of(self.rule.function)

@@ -73,7 +73,7 @@ class _Aten(Dialect):
         if not names:  # The tracer records a write to a small tensor as a plain operator.
             is_in_place = op.name.endswith("_") and not op.name.endswith("__")
             names = op.operator.positional[:1] if is_in_place else ()
-        given = dict(zip(op.operator.positional, op.args, strict=False)) | op.kwargs
+        given = op.operator.by_name(op.args, op.kwargs)
         leaves = leaves_of([given.get(name) for name in names])
         return [leaf.index for leaf in leaves if isinstance(leaf, Slot)]
 

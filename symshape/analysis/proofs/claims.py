@@ -40,6 +40,7 @@ from symshape.analysis.proofs.partition import (
 from symshape.api.reasoning import condition_of
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.types import TensorType, Value, dims_in, shape_text
+from symshape.engine.messages import joined_with_and
 from symshape.engine.update.binding import Binding
 from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.specialization import Solution, Specialization
@@ -165,9 +166,9 @@ def _premises(lookups: Lookups) -> list[str]:
     # Stored indices into a table of fixed size fit at all sizes or at none.
     stored = [found for found in lookups.weight_ranges if isinstance(found.end, Expr)]
     premises = [*map(str, [*lookups.input_ranges, *stored])]
-    if labels := [*{o.label: None for o in lookups.overruns if o.condition is True}]:
-        others = f" and {len(labels) - 1} more" if labels[1:] else ""
-        premises.append(f"the computed indices stay within their axes at {labels[0]!r}{others}")
+    if labels := [*{repr(o.label): None for o in lookups.overruns if o.condition is True}]:
+        places = joined_with_and(labels, limit=1)
+        premises.append(f"the computed indices stay within their axes at {places}")
     return premises
 
 

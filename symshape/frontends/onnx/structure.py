@@ -16,6 +16,7 @@ _MAX_LISTED = 6  # The number of nodes that the error for a cycle names.
 _GRAPH_TYPES = protos.AttributeProto.GRAPH, protos.AttributeProto.GRAPHS
 
 GraphOrFunction: TypeAlias = protos.GraphProto | protos.FunctionProto
+_Root = TypeVar("_Root", bound=GraphOrFunction)
 
 
 def opsets_of(owner: protos.ModelProto | protos.FunctionProto) -> dict[str, int]:
@@ -35,7 +36,13 @@ def attributes_in(graph: GraphOrFunction) -> Iterator[protos.AttributeProto]:
 
 def graphs_of(model: protos.ModelProto) -> list[GraphOrFunction]:
     """The main graph, then the functions, then all their subgraphs at any depth."""
-    graphs: list[GraphOrFunction] = [model.graph, *model.functions]
+    roots: list[GraphOrFunction] = [model.graph, *model.functions]
+    return with_subgraphs(roots)
+
+
+def with_subgraphs(roots: Iterable[_Root]) -> list[_Root | protos.GraphProto]:
+    """These graphs or functions, then all their subgraphs at any depth."""
+    graphs: list[_Root | protos.GraphProto] = [*roots]
     for graph in graphs:
         for attribute in (a for a in attributes_in(graph) if a.type in _GRAPH_TYPES):
             graphs += [attribute.g] if attribute.HasField("g") else attribute.graphs

@@ -235,7 +235,7 @@ class FxReader:
         return self._bases.get(name, name)
 
     def _note_writes(self, node: fx.Node, called: Operator, outputs: list[str]) -> None:
-        given = dict(zip(called.positional, node.args, strict=False)) | node.kwargs
+        given = called.by_name(node.args, node.kwargs)
         targets = _flat(given.get(name) for name in called.written)
         self._written.update(self._base(self._names[t]) for t in targets if type(t) is fx.Node)
         self._written.update(outputs)

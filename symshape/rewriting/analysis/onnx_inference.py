@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 import onnx
 from attrs import evolve
 
-from symshape.frontends.onnx.structure import subgraphs_of
+from symshape.frontends.onnx.structure import subgraphs_of, with_subgraphs
 from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel
 from symshape.rewriting.ir.value_info import DeclaredSize, declared_dims
@@ -53,6 +53,11 @@ class OnnxInference:
         earlier = before._scan_outputs if now else ()
         return {item: shape for _, item, shape in earlier if now.get(item, shape) != shape}
 
+    @functools.cached_property
+    def _graphs(self) -> list[onnx.GraphProto]:
+        """The inferred graph and all its subgraphs. There are none if inference failed."""
+        return [] if isinstance(self._outcome, str) else with_subgraphs([self._outcome])
+
     def has_scan_item_ranks(self, shapes: Mapping[str, list[int]]) -> bool:
         """Whether these outputs of Loop bodies have the ranks of these shapes."""
         return all(len(shapes.get(item, now)) == len(now) for _, item, now in self._scan_outputs)
@@ -69,10 +74,10 @@ class OnnxInference:
 
         Each entry holds a branch's output, an axis and its size. The axis None stands for the rank.
         """
-        if not self.merges_branches or isinstance(self._outcome, str):
+        if not self.merges_branches:
             return set()
         found = set()
-        for graph in _graphs_in(self._outcome):
+        for graph in self._graphs:
             for node in (node for node in graph.node if node.op_type == "If"):
                 for pair in zip(*(branch.output for branch in subgraphs_of(node)), strict=False):
                     first, second = map(_numbers, pair)
@@ -85,8 +90,7 @@ class OnnxInference:
 
     @functools.cached_property
     def _with_known_channels(self) -> set[str]:
-        graphs = () if isinstance(self._outcome, str) else _graphs_in(self._outcome)
-        values = (value for graph in graphs for value in (*graph.value_info, *graph.output))
+        values = (value for graph in self._graphs for value in (*graph.value_info, *graph.output))
         known = {value.name for value in values if 1 in dict(_numbers(value))}
         renamed = (
             pair for graph in self.model.graphs() for pair in graph.output_names()[0].items()
@@ -96,16 +100,9 @@ class OnnxInference:
     @functools.cached_property
     def _scan_outputs(self) -> list[tuple[str, str, list[int]]]:
         nodes = (node for graph in self.model.graphs() for node in graph.nodes)
-        if not any(node.kind == "Loop" for node in nodes) or isinstance(self._outcome, str):
+        if not any(node.kind == "Loop" for node in nodes):
             return []
-        return [each for graph in _graphs_in(self._outcome) for each in _scan_outputs_in(graph)]
-
-
-def _graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for body in subgraphs_of(node):
-            yield from _graphs_in(body)
+        return [each for graph in self._graphs for each in _scan_outputs_in(graph)]
 
 
 def _numbers(value: onnx.ValueInfoProto) -> set[tuple[int | None, int]]:

@@ -34,7 +34,7 @@ def weights_restored(weights: Sequence[Tensor], device: torch.device) -> Iterato
 
     def save_targets(func: OpOverload, args: Args, kwargs: Kwargs) -> object:
         operator = operator_info(func).operator
-        given = {**dict(zip(operator.positional, args, strict=False)), **kwargs}
+        given = operator.by_name(args, kwargs)
         for target in tensors_in([given.get(name) for name in operator.written]):
             saved.extend((data, data.clone()) for data in unsaved.pop(_address(target), ()))
         return func(*args, **kwargs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 
@@ -166,7 +166,7 @@ class Recorder:
         if traits.name in CHECKED_VIEWS and not self._grad:
             self._check_strides()
         elif traits.name in MAY_RETURN_INPUT and isinstance(args[0], torch.Tensor):
-            given = _named(op.operator, args, kwargs)
+            given = op.operator.by_name(args, kwargs)
             is_input = self._returns_input(traits, given, operands[0], *made[0])
             if is_input is None:
                 twin = self._result(*made[0], op, traits, operands)
@@ -197,7 +197,7 @@ class Recorder:
         name = traits.name.removeprefix("unsafe_")
         if name not in ("unbind", "split", "chunk") or (args[1:] and isinstance(args[1], list)):
             return None
-        given = _named(traits.info.operator, args, kwargs)
+        given: Mapping[str, Argument] = traits.info.operator.by_name(args, kwargs)
         size = args[0].shape[given["dim"]]
         if name == "unbind":
             return int(size)
@@ -318,7 +318,7 @@ class Recorder:
 
     def _mark_written(self, operator: Operator, args: Args, kwargs: Kwargs) -> list[torch.Tensor]:
         """Invalidate the elements of the tensors that an operator writes to, and return those."""
-        given = _named(operator, args, kwargs)
+        given = operator.by_name(args, kwargs)
         leaves = internals.tree_leaves([given.get(name) for name in operator.written])
         targets = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         for target in targets:
@@ -399,10 +399,6 @@ def _is_stale(operands: list[GraphTensor]) -> bool:
         if operand.writes != operand.memory.writes:
             return True
     return False
-
-
-def _named(operator: Operator, args: Args, kwargs: Kwargs) -> dict[str, Argument]:
-    return {**operator.defaults, **dict(zip(operator.positional, args, strict=False)), **kwargs}
 
 
 def _ceildiv(size: torch.SymInt, each: torch.SymInt) -> torch.SymInt:
