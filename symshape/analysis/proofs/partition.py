@@ -173,9 +173,8 @@ class RequestSplitter:
         for check in _checks_of(specialization):
             condition = self._renamed(check.condition)
             is_skipped = self._skips_refused and check.kind not in ("case", "limit")
-            if not (is_skipped or self._only_describes_data(check)) and requests.may_meet(
-                negate(condition)
-            ):
+            is_taken_to_hold = is_skipped or self._only_describes_data(check)
+            if not is_taken_to_hold and requests.may_meet(negate(condition)):
                 failing = requests.given(negate(condition))
                 if check.kind == "limit":
                     limits.append(condition)

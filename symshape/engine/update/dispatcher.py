@@ -60,9 +60,7 @@ class _Request(NamedTuple):
     rounds: int = 0
     within_cases: bool = False
     reserve: Budget | None = None  # search steps that it shares with other requests
-    trials: Budget | None = (
-        None  # specializations that it may still build to find legal omitted dims
-    )
+    trials: Budget | None = None  # specializations that it may build to find legal omitted dims
 
 
 class Dispatcher:

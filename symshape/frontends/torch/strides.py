@@ -52,7 +52,7 @@ def stride_checks(builder: GraphBuilder, setting: Setting) -> Iterator[Node]:
     """Nodes that state what the graph's views and writes need of strides, or that it is unknown."""
     analysis, rules = StrideAnalysis(workspace_of(builder.engine).graph), builder.engine.rules
     # The analysis sees the shapes of the usual sizes, so it says nothing about any others.
-    extremes = [negate(r.condition) for r in builder.requirements.values() if r.kind == "case"]
+    edge_cases = [negate(r.condition) for r in builder.requirements.values() if r.kind == "case"]
 
     def unchecked(message: str, node: Node) -> Node:
         return Node(helper_op(rules, setting, "python::unchecked", message), (), (), node.label)
@@ -71,8 +71,8 @@ def stride_checks(builder: GraphBuilder, setting: Setting) -> Iterator[Node]:
             if condition is None or setting.device != "cpu":
                 yield unchecked(reason.doubt, node)
                 continue
-            yield required(any_of([condition, *extremes]), *reason, node)
-            if extremes:
+            yield required(any_of([condition, *edge_cases]), *reason, node)
+            if edge_cases:
                 yield unchecked(f"at the sizes that are assumed away, {reason.doubt}", node)
 
 

@@ -263,9 +263,7 @@ def type_tests(real_classes: Mapping[type, type]) -> dict[str, object]:
 
     def is_instance(value: object, kinds: type | tuple[type, ...], /) -> bool:
         real = real_classes.get(type(value))
-        if real is None or issubclass(
-            type(value), real
-        ):  # A subclass already passes the real test.
+        if real is None or issubclass(type(value), real):  # A subclass passes the real test.
             return isinstance(value, kinds)
         return issubclass(real, kinds)
 

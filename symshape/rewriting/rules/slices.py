@@ -103,7 +103,7 @@ def _composed(first: _Range, second: _Range, size: Dim) -> _Range | None:
     return min(both.start, TO_THE_END), min(both.stop, TO_THE_END), min(both.step, TO_THE_END)
 
 
-class Axis_Interval(NamedTuple):
+class _AxisInterval(NamedTuple):
     """The positions from `start` up to `end` on one axis."""
 
     axis: int
@@ -111,7 +111,7 @@ class Axis_Interval(NamedTuple):
     end: int
 
 
-def _static_interval(editor: RewriteEditor, node: OnnxNode) -> Axis_Interval | None:
+def _static_interval(editor: RewriteEditor, node: OnnxNode) -> _AxisInterval | None:
     """What a Slice takes, if that is some consecutive positions on one axis of fixed size."""
     shape = editor.facts.shape(node.inputs[0])
     ranges = _constant_ranges(editor, node, len(shape)) if shape else None
@@ -119,7 +119,7 @@ def _static_interval(editor: RewriteEditor, node: OnnxNode) -> Axis_Interval | N
         return None
     ((axis, (start, end, step)),) = ranges.items()
     taken = range(size)[start:end] if isinstance(size := shape[axis], int) and step == 1 else None
-    return Axis_Interval(axis, taken.start, taken.stop) if taken else None
+    return _AxisInterval(axis, taken.start, taken.stop) if taken else None
 
 
 def _constant_ranges(editor: RewriteEditor, node: OnnxNode, rank: int) -> dict[int, _Range] | None:

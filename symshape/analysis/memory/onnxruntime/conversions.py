@@ -32,9 +32,8 @@ class _Converter:
         self, graph: KernelGraph, convert: Callable[[RuntimeTensor], RuntimeTensor]
     ) -> None:
         self._graph, self._convert = graph, convert
-        self.results: dict[
-            RuntimeTensor, RuntimeTensor
-        ] = {}  # the tensors that are made in the second form
+        # The tensors that are made in the second form.
+        self.results: dict[RuntimeTensor, RuntimeTensor] = {}
         self._operands: dict[RuntimeTensor, RuntimeTensor] = {}
         self.new_weights: list[RuntimeTensor] = []
 

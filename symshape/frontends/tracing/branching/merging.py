@@ -280,7 +280,7 @@ class GraphMerger:
         return self._is_kept.setdefault(key, True)
 
     def _is_same_op(self, op: Op, path: CompletedPath, other: Op) -> bool:
-        ours, theirs = _arguments(op), _arguments(other)
+        ours, theirs = leaves_of(dict(op.attrs)), leaves_of(dict(other.attrs))
         if type(op) is not type(other) or len(ours) != len(theirs):
             return False
         if isinstance(op, PrecomputedOp | VariableOp):  # Their attributes say nothing.
@@ -422,7 +422,3 @@ def _by_site(paths: Iterable[CodePath]) -> dict[Site, list[CodePath]]:
     for path in paths:
         groups[path.site].append(path)
     return groups
-
-
-def _arguments(op: Op) -> list[object]:
-    return leaves_of(dict(op.attrs))
