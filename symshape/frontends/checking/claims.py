@@ -47,9 +47,13 @@ from symshape.frontends.tracing.examples import (
     sizes_text,
     value_at,
 )
-from symshape.frontends.tracing.patches import SYMBOLIC_LEN, namespaces_of, shadowed_globals
+from symshape.frontends.tracing.introspection.patches import (
+    SYMBOLIC_LEN,
+    namespaces_of,
+    shadowed_globals,
+)
+from symshape.frontends.tracing.introspection.sites import Site, TraceError, returns_of, site_of
 from symshape.frontends.tracing.recording import new_builder
-from symshape.frontends.tracing.sites import Site, TraceError, returns_of, site_of
 from symshape.frontends.tracing.structures import (
     Arguments,
     Inputs,

@@ -17,8 +17,7 @@ from symshape.algebra import Cond, Facts, Int, UndecidedError, parse, text
 from symshape.api.builder import GraphBuilder
 from symshape.frontends.checking.annotations import array_libraries
 from symshape.frontends.tracing.examples import dims_of, is_reachable_limit
-from symshape.frontends.tracing.libraries import libraries_used_by, new_tracer
-from symshape.frontends.tracing.patches import (
+from symshape.frontends.tracing.introspection.patches import (
     if_any_argument,
     namespaces_of,
     replaced,
@@ -27,8 +26,7 @@ from symshape.frontends.tracing.patches import (
     shadowed_globals,
     type_tests,
 )
-from symshape.frontends.tracing.recording import Invocation, OutputRef, Recording
-from symshape.frontends.tracing.sites import (
+from symshape.frontends.tracing.introspection.sites import (
     Site,
     current_site,
     enter,
@@ -36,6 +34,8 @@ from symshape.frontends.tracing.sites import (
     profiled,
     site_of,
 )
+from symshape.frontends.tracing.libraries import libraries_used_by, new_tracer
+from symshape.frontends.tracing.recording import Invocation, OutputRef, Recording
 from symshape.frontends.tracing.structures import (
     Arguments,
     IntegerArgument,

@@ -29,7 +29,6 @@ from symshape.algebra import (
 from symshape.api.builder import GraphBuilder
 from symshape.engine.ir import Node, Opaque
 from symshape.engine.messages import suggestions
-from symshape.frontends.tracing.bytecode import RaisingTest, running_check, running_frames
 from symshape.frontends.tracing.examples import (
     Point,
     allows,
@@ -40,7 +39,12 @@ from symshape.frontends.tracing.examples import (
     sizes_text,
     value_at,
 )
-from symshape.frontends.tracing.sites import Site, TraceError, current_site
+from symshape.frontends.tracing.introspection.bytecode import (
+    RaisingTest,
+    running_check,
+    running_frames,
+)
+from symshape.frontends.tracing.introspection.sites import Site, TraceError, current_site
 from symshape.ops.control.precomputed import PrecomputedOp
 
 CHECK_NOTE = "a check on the data was taken to pass"

@@ -15,11 +15,11 @@ from symshape.api.builder import GraphBuilder
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import Node, Op, Opaque, as_tensor_type
 from symshape.engine.ir.types import TensorType, Value
-from symshape.frontends.tracing.bytecode import caught_errors
 from symshape.frontends.tracing.examples import Point, is_reachable_limit
-from symshape.frontends.tracing.identities import Twins
+from symshape.frontends.tracing.introspection.bytecode import caught_errors
+from symshape.frontends.tracing.introspection.identities import Twins
+from symshape.frontends.tracing.introspection.sites import Site, TraceError, current_site
 from symshape.frontends.tracing.path import ExecutionPath
-from symshape.frontends.tracing.sites import Site, TraceError, current_site
 
 _CATCHING_ALL = frozenset({"Exception", "BaseException"})
 # The errors that an array library raises for sizes that do not fit.

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from symshape.algebra import Facts, ShapeError
 from symshape.api.builder import GraphBuilder
+from symshape.frontends.tracing.introspection.sites import TraceError
 from symshape.frontends.tracing.recording import Recording, new_builder
-from symshape.frontends.tracing.sites import TraceError
 from symshape.frontends.tracing.structures import Arguments, Traceable
 
 _MAX_PATHS = 24  # Each check that a model makes on its input costs about one path.

@@ -17,9 +17,9 @@ from symshape.engine.ir import Opaque
 from symshape.engine.messages import suggestions
 from symshape.frontends.tracing.branching.all_sizes import record_all_paths
 from symshape.frontends.tracing.examples import allows, by_name, nearest
+from symshape.frontends.tracing.introspection.sites import Site
 from symshape.frontends.tracing.libraries import library_to_trace, new_tracer
 from symshape.frontends.tracing.recording import OutputRef, Recording
-from symshape.frontends.tracing.sites import Site
 from symshape.frontends.tracing.structures import (
     Arguments,
     Inputs,

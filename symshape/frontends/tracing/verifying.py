@@ -20,8 +20,8 @@ from symshape.frontends.tracing.examples import (
     sizes_text,
     value_at,
 )
+from symshape.frontends.tracing.introspection.sites import TraceError
 from symshape.frontends.tracing.recording import OutputRef, RecordedCall, Recording, new_builder
-from symshape.frontends.tracing.sites import TraceError
 from symshape.frontends.tracing.structures import map_result
 from symshape.frontends.tracing.tracer import (
     ArraySpec,

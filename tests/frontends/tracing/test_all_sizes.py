@@ -19,8 +19,8 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 import symshape as ss
-from symshape.frontends.tracing import sites
 from symshape.frontends.tracing.branching import all_sizes
+from symshape.frontends.tracing.introspection import sites
 from symshape.frontends.tracing.traces import trace_with
 from tests.frontends.tracing.eager import real_inputs
 from tests.frontends.tracing.test_tracer import DoublingTracer

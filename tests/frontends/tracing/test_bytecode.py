@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import symshape as ss
-from symshape.frontends.tracing import sites
+from symshape.frontends.tracing.introspection import sites
 from tests.frontends.tracing.eager import agrees
 
 CHECKS = [

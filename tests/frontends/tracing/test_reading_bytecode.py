@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from symshape.frontends.tracing import bytecode
-from symshape.frontends.tracing.sites import enter
+from symshape.frontends.tracing.introspection import bytecode
+from symshape.frontends.tracing.introspection.sites import enter
 
 
 def run(body, **names):

@@ -16,11 +16,11 @@ from symshape.analysis.access import workspace_of
 from symshape.api.builder import GraphBuilder
 from symshape.engine.ir import InferenceResult, Node, Retention, Value
 from symshape.engine.ir.scope import RequirementKind
-from symshape.frontends.tracing.bytecode import is_raised_on_purpose
 from symshape.frontends.tracing.examples import Point, nearest
+from symshape.frontends.tracing.introspection.bytecode import is_raised_on_purpose
+from symshape.frontends.tracing.introspection.sites import Site, site_of
 from symshape.frontends.tracing.path import Branch
 from symshape.frontends.tracing.recording import RecordedCall, Recording
-from symshape.frontends.tracing.sites import Site, site_of
 from symshape.ops.control.precomputed import VariableOp
 
 # All paths together may have this many nodes, or else this many times the first path's.

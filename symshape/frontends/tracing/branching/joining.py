@@ -15,8 +15,8 @@ from symshape.algebra.expressions.scalars import is_truth
 from symshape.engine.ir import TensorType
 from symshape.frontends.tracing.branching.exploring import CompletedPath, Exploration, Side
 from symshape.frontends.tracing.branching.merging import GraphMerger, kind_of_value
+from symshape.frontends.tracing.introspection.sites import TraceError
 from symshape.frontends.tracing.recording import ArrayState, Recording
-from symshape.frontends.tracing.sites import TraceError
 from symshape.frontends.tracing.structures import map_nested
 
 MAX_SIDES = 16  # of one join

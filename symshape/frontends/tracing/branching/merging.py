@@ -44,8 +44,8 @@ from symshape.frontends.tracing.branching.exploring import (
 )
 from symshape.frontends.tracing.branching.formulas import FormulaMerger, split
 from symshape.frontends.tracing.examples import is_reachable_limit
+from symshape.frontends.tracing.introspection.sites import Site
 from symshape.frontends.tracing.recording import Recording
-from symshape.frontends.tracing.sites import Site
 from symshape.ops.control.precomputed import Alternatives, PrecomputedOp, VariableOp
 
 # For each path that has the node or the call, its position there.

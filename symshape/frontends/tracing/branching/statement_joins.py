@@ -18,8 +18,8 @@ from symshape.algebra import LimitError
 from symshape.frontends.tracing.branching.joining import MAX_SIDES, Join
 from symshape.frontends.tracing.branching.statements import Statement, rewritten, statements_around
 from symshape.frontends.tracing.branching.watching import Watch
-from symshape.frontends.tracing.bytecode import caught_errors
-from symshape.frontends.tracing.patches import PATCH_LOCK
+from symshape.frontends.tracing.introspection.bytecode import caught_errors
+from symshape.frontends.tracing.introspection.patches import PATCH_LOCK
 from symshape.frontends.tracing.path import Branch
 from symshape.frontends.tracing.recording import Recording
 

@@ -12,7 +12,7 @@ from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, Module
 
 import numpy as np
 
-from symshape.frontends.tracing.sites import (
+from symshape.frontends.tracing.introspection.sites import (
     is_installed,
     is_library_code,
     is_standard,

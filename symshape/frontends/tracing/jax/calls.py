@@ -15,9 +15,9 @@ from symshape.api.builder import GraphBuilder
 from symshape.engine.ir import TensorType, as_dim
 from symshape.engine.ir.types import dims_in
 from symshape.frontends.tracing.examples import inputs_of
+from symshape.frontends.tracing.introspection.patches import Function
+from symshape.frontends.tracing.introspection.sites import enter
 from symshape.frontends.tracing.jax.numbers import formula_of
-from symshape.frontends.tracing.patches import Function
-from symshape.frontends.tracing.sites import enter
 from symshape.frontends.tracing.structures import (
     Arguments,
     IntegerArgument,

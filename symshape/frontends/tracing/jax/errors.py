@@ -10,8 +10,14 @@ import jax
 
 from symshape.algebra import ShapeError
 from symshape.frontends.tracing.examples import sizes_text
+from symshape.frontends.tracing.introspection.sites import (
+    BUILT_IN_SITE,
+    Site,
+    TraceError,
+    package_of,
+    site_of,
+)
 from symshape.frontends.tracing.jax.internals import is_library_frame
-from symshape.frontends.tracing.sites import BUILT_IN_SITE, Site, TraceError, package_of, site_of
 
 _NEEDING_DATA = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 

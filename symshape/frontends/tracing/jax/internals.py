@@ -19,7 +19,7 @@ from jax.extend.core import JaxprEqn, Primitive
 from symshape.algebra import Dim, Scalar, prod
 from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.ir import as_dim
-from symshape.frontends.tracing.patches import (
+from symshape.frontends.tracing.introspection.patches import (
     PATCH_LOCK,
     Function,
     Namespace,
@@ -27,7 +27,7 @@ from symshape.frontends.tracing.patches import (
     patched,
     replaced,
 )
-from symshape.frontends.tracing.sites import Site, is_library_code
+from symshape.frontends.tracing.introspection.sites import Site, is_library_code
 
 # An object of one of JAX's private classes. To mypy, all of JAX's types are `Any`.
 JaxObject: TypeAlias = jax.typing.ArrayLike

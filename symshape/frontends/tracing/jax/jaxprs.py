@@ -13,11 +13,11 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from symshape.engine.ir import Node, Subgraph, TensorType
 from symshape.engine.ir.rule_op import sharing_key
+from symshape.frontends.tracing.introspection.sites import Site
 from symshape.frontends.tracing.jax import internals
 from symshape.frontends.tracing.jax.calls import JaxCall, type_of
 from symshape.frontends.tracing.jax.numbers import SymbolicNumber, formula_of
 from symshape.frontends.tracing.recording import Recording
-from symshape.frontends.tracing.sites import Site
 from symshape.ops.jax.calls import JaxOp
 
 # The primitives that only call a jaxpr, with the parameter that holds it.

@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 
 from symshape.algebra import Expr, Int, Scalar, text
 from symshape.algebra.expressions.scalars import OPERATORS
-from symshape.frontends.tracing.bytecode import is_writing_a_report
+from symshape.frontends.tracing.introspection.bytecode import is_writing_a_report
+from symshape.frontends.tracing.introspection.patches import Function
+from symshape.frontends.tracing.introspection.sites import TraceError, package_of
 from symshape.frontends.tracing.jax import internals
 from symshape.frontends.tracing.jax.questions import Questions
-from symshape.frontends.tracing.patches import Function
-from symshape.frontends.tracing.sites import TraceError, package_of
 
 Boxed: TypeAlias = "int | float | np.generic | SymbolicNumber"
 

@@ -25,11 +25,11 @@ from symshape.algebra import (
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.rule_op import RuleOp
 from symshape.engine.ir.types import Value
-from symshape.frontends.tracing.bytecode import caught_errors, running_frames
 from symshape.frontends.tracing.examples import value_at
+from symshape.frontends.tracing.introspection.bytecode import caught_errors, running_frames
+from symshape.frontends.tracing.introspection.sites import Site, current_site
 from symshape.frontends.tracing.path import Branch
 from symshape.frontends.tracing.recording import Recording
-from symshape.frontends.tracing.sites import Site, current_site
 
 # The handlers that could catch an error about sizes.
 _SIZE_ERRORS = frozenset({

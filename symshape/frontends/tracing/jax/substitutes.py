@@ -15,17 +15,7 @@ from jax import lax
 
 from symshape.algebra import Dim, Int, as_dim, clamp, eq, minimum
 from symshape.engine.ir.types import from_front
-from symshape.frontends.tracing.jax import internals
-from symshape.frontends.tracing.jax.numbers import (
-    NUMBER_TYPES,
-    Numbers,
-    SymbolicInt,
-    SymbolicNumber,
-    as_numpy,
-    formula_of,
-)
-from symshape.frontends.tracing.jax.questions import Questions
-from symshape.frontends.tracing.patches import (
+from symshape.frontends.tracing.introspection.patches import (
     SYMBOLIC_LEN,
     Conversion,
     Function,
@@ -37,6 +27,16 @@ from symshape.frontends.tracing.patches import (
     shadowed_globals,
     type_tests,
 )
+from symshape.frontends.tracing.jax import internals
+from symshape.frontends.tracing.jax.numbers import (
+    NUMBER_TYPES,
+    Numbers,
+    SymbolicInt,
+    SymbolicNumber,
+    as_numpy,
+    formula_of,
+)
+from symshape.frontends.tracing.jax.questions import Questions
 from symshape.frontends.tracing.structures import Traceable, code_of
 
 _LAYER_LIBRARIES = ("flax.", "keras.src.")  # Their layers call `int` and `len` on sizes too.

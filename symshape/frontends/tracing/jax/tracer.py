@@ -12,6 +12,7 @@ from jax.extend.core import ClosedJaxpr
 from symshape.algebra import Facts, ShapeError, Truth, negate, text, variables_of
 from symshape.api.builder import GraphBuilder
 from symshape.frontends.tracing.examples import Point, by_name, nearest, sizes_text, value_at
+from symshape.frontends.tracing.introspection.sites import Site, enter
 from symshape.frontends.tracing.jax import errors, exporting, internals
 from symshape.frontends.tracing.jax.calls import JaxCall, type_of
 from symshape.frontends.tracing.jax.jaxprs import record_jaxpr
@@ -25,7 +26,6 @@ from symshape.frontends.tracing.jax.questions import (
 )
 from symshape.frontends.tracing.jax.substitutes import symbolic_sizes
 from symshape.frontends.tracing.recording import OutputRef, Recording, new_builder
-from symshape.frontends.tracing.sites import Site, enter
 from symshape.frontends.tracing.structures import Arguments, Traceable, map_result
 from symshape.frontends.tracing.tracer import ArraySpec, EagerRun, Fill, RetryError
 

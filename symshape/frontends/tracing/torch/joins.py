@@ -11,7 +11,7 @@ from torch.fx.node import Argument
 from symshape.algebra import Cond, Dim, Scalar
 from symshape.engine.ir import Opaque, Unknown, as_tensor_type
 from symshape.frontends.tracing.branching.joining import either
-from symshape.frontends.tracing.patches import Function, Patch
+from symshape.frontends.tracing.introspection.patches import Function, Patch
 from symshape.frontends.tracing.recording import ArrayState, Recording
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.intercepting.operators import Recorder

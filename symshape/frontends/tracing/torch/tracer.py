@@ -22,9 +22,8 @@ from symshape.analysis.access import workspace_of
 from symshape.api.builder import GraphBuilder, collector_paused
 from symshape.engine.ir import Node, Retention, as_tensor_type
 from symshape.frontends.torch.schemas import dtype_of
-from symshape.frontends.tracing.patches import PATCH_LOCK, Function, Patch, patched
-from symshape.frontends.tracing.recording import Invocation, OutputRef, Recording
-from symshape.frontends.tracing.sites import (
+from symshape.frontends.tracing.introspection.patches import PATCH_LOCK, Function, Patch, patched
+from symshape.frontends.tracing.introspection.sites import (
     Site,
     current_site,
     enter,
@@ -32,6 +31,7 @@ from symshape.frontends.tracing.sites import (
     is_library_code,
     package_of,
 )
+from symshape.frontends.tracing.recording import Invocation, OutputRef, Recording
 from symshape.frontends.tracing.structures import (
     Arguments,
     IntegerArgument,

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from torch.fx.node import Argument
 
-from symshape.frontends.tracing.patches import Function, Patch
+from symshape.frontends.tracing.introspection.patches import Function, Patch
 from symshape.frontends.tracing.structures import Traceable
 from symshape.frontends.tracing.torch.values.tensors import SymbolicTensor
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import torch
 from torch.fx.node import Argument
 
-from symshape.frontends.tracing.bytecode import asking_frame
-from symshape.frontends.tracing.patches import (
+from symshape.frontends.tracing.introspection.bytecode import asking_frame
+from symshape.frontends.tracing.introspection.patches import (
     SYMBOLIC_LEN,
     Conversion,
     Namespace,

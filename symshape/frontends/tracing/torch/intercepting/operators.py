@@ -23,8 +23,8 @@ from symshape.frontends.torch.schemas import (
     operator_info,
     plain,
 )
+from symshape.frontends.tracing.introspection.sites import Site, TraceError, current_site
 from symshape.frontends.tracing.recording import Recording, UnknownResult
-from symshape.frontends.tracing.sites import Site, TraceError, current_site
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
 from symshape.frontends.tracing.torch.values.numbers import SYMBOLIC_NUMBERS, Numbers, SymbolicInt

@@ -17,7 +17,7 @@ from torch.nn import functional
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from symshape.engine.ir import map_arguments
-from symshape.frontends.tracing.patches import replaced
+from symshape.frontends.tracing.introspection.patches import replaced
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.intercepting.functions import (
     BYPASSING_AUTOGRAD,

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.fx.node import Argument
 
-from symshape.frontends.tracing.patches import Function, replaced
+from symshape.frontends.tracing.introspection.patches import Function, replaced
 from symshape.frontends.tracing.torch import internals
 
 _KERNELS = (

@@ -17,10 +17,10 @@ from symshape.algebra import Cond, Expr, Int, Real
 from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.types import Value
-from symshape.frontends.tracing.bytecode import is_writing_a_report
-from symshape.frontends.tracing.patches import Function, Patch, if_any_argument
+from symshape.frontends.tracing.introspection.bytecode import is_writing_a_report
+from symshape.frontends.tracing.introspection.patches import Function, Patch, if_any_argument
+from symshape.frontends.tracing.introspection.sites import Site, current_site, package_of
 from symshape.frontends.tracing.recording import Recording
-from symshape.frontends.tracing.sites import Site, current_site, package_of
 from symshape.frontends.tracing.torch.internals import (
     TAKING_CONDITIONS,
     Formula,

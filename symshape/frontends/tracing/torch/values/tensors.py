@@ -21,9 +21,9 @@ from symshape.analysis.access import workspace_of
 from symshape.engine.ir import Opaque, as_tensor_type
 from symshape.engine.ir.types import MAX_ELEMENTS, Dims, TensorType, ValueRange
 from symshape.frontends.torch.schemas import OperatorInfo, dtype_of
-from symshape.frontends.tracing.identities import Twins
+from symshape.frontends.tracing.introspection.identities import Twins
+from symshape.frontends.tracing.introspection.sites import package_of
 from symshape.frontends.tracing.path import ExecutionPath
-from symshape.frontends.tracing.sites import package_of
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
 from symshape.frontends.tracing.torch.values.lifetimes import Lease, ReleaseTracker

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import NamedTuple
 
-from symshape.frontends.tracing.bytecode import compares_identities
-from symshape.frontends.tracing.patches import shadowed_globals
-from symshape.frontends.tracing.sites import is_traced_code, profiled
+from symshape.frontends.tracing.introspection.bytecode import compares_identities
+from symshape.frontends.tracing.introspection.patches import shadowed_globals
+from symshape.frontends.tracing.introspection.sites import is_traced_code, profiled
 
 
 class _Group(NamedTuple):

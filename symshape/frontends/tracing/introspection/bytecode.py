@@ -14,7 +14,12 @@ from itertools import pairwise
 from types import CodeType, FrameType
 from typing import NamedTuple, Protocol
 
-from symshape.frontends.tracing.sites import enter, is_library_code, is_standard, package_of
+from symshape.frontends.tracing.introspection.sites import (
+    enter,
+    is_library_code,
+    is_standard,
+    package_of,
+)
 
 _RAISES = ("RAISE_VARARGS", "RERAISE")
 _EXITS = ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE")

@@ -13,8 +13,8 @@ from types import FunctionType, MethodType, ModuleType
 from typing import TypeAlias
 
 from symshape.engine.ir.rule_op import map_arguments
-from symshape.frontends.tracing.bytecode import is_loading_a_callee
-from symshape.frontends.tracing.sites import is_installed, is_traced_code, package_of
+from symshape.frontends.tracing.introspection.bytecode import is_loading_a_callee
+from symshape.frontends.tracing.introspection.sites import is_installed, is_traced_code, package_of
 
 Function: TypeAlias = Callable[..., object]
 
