@@ -10,8 +10,8 @@ from keyword import iskeyword
 from typing import TypeAlias
 
 from symshape.algebra.errors import LimitError, ShapeError
-from symshape.algebra.expressions.nodes import Scalar
-from symshape.algebra.expressions.scalars import OPERATORS
+from symshape.algebra.expressions.nodes import Scalar, Var
+from symshape.algebra.expressions.scalars import OPERATORS, is_truth
 
 Parsed: TypeAlias = "Scalar | tuple[Parsed, ...]"
 
@@ -19,9 +19,9 @@ MAX_TEXT = 10_000  # characters; the text may come from a file that nobody has c
 
 _SYNTAX: dict[type[ast.AST], str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow",
-    ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.USub: "neg", ast.Not: "not", ast.Invert: "not",
+    ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.USub: "neg", ast.Not: "not",
     ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
-    ast.And: "and", ast.Or: "or", ast.BitAnd: "and", ast.BitOr: "or",
+    ast.And: "and", ast.Or: "or",
 }  # fmt: skip
 _OWN_FUNCTIONS = (
     "min", "max", "abs", "round", "floor", "ceil", "trunc", "sqrt", "float32", "broadcast",
@@ -69,6 +69,13 @@ def _read(tree: ast.expr, lookup: Callable[[str], Parsed]) -> Parsed:
             raise LimitError(f"a constant has over {_MAX_BITS} bits")
         return result
 
+    def logical(name: str, *operands: ast.expr) -> Scalar:
+        """On integers, Python would work bit by bit, for which there is no formula."""
+        conditions = [_read(operand, lookup) for operand in operands]
+        if not all(is_truth(x) or (isinstance(x, Var) and x.boolean) for x in conditions):
+            raise TypeError("&, | and ~ take conditions, each in parentheses, and no numbers")
+        return OPERATORS[name](*conditions)
+
     match tree:
         case ast.Constant(value=int() | float() as value):
             return value
@@ -78,6 +85,10 @@ def _read(tree: ast.expr, lookup: Callable[[str], Parsed]) -> Parsed:
             return tuple(_read(item, lookup) for item in items)
         case ast.UnaryOp(op=ast.UAdd(), operand=operand):
             return _read(operand, lookup)
+        case ast.UnaryOp(op=ast.Invert(), operand=operand):
+            return logical("not", operand)
+        case ast.BinOp(left=left, op=ast.BitAnd() | ast.BitOr() as binary, right=right):
+            return logical("and" if isinstance(binary, ast.BitAnd) else "or", left, right)
         case ast.UnaryOp(op=op, operand=operand):
             return apply(_SYNTAX[type(op)], operand)
         case ast.BinOp(left=left, op=binary, right=right) if type(binary) in _SYNTAX:

@@ -44,6 +44,7 @@ class ExportedGraph:
     is_user_output: Sequence[bool]  # for each of the graph's results
     ranges: Mapping[str, tuple[int | None, int | None]]  # keyed by the text of a size's formula
     dim_names: Mapping[sympy.Symbol, str]  # for the symbols that stand for a named `Dim`
+    example_sizes: Mapping[sympy.Expr, int | None]  # what each size was in the example inputs
     guards: Sequence[str]
     argument_names: Sequence[str]  # the parameters of `forward`
     input_paths: Mapping[int, KeyPath]  # by position among the user's inputs
@@ -91,7 +92,7 @@ def exported_graph(exported: ExportedProgram) -> ExportedGraph:
             contents = exported.constants.get(spec.target) if is_constant else None
             stored[node.name] = stored_type(node.meta.get("val"), contents)
     sizes = (size for example in examples for size in getattr(example, "shape", [example]))
-    dynamic = next((size for size in sizes if isinstance(size, torch.SymInt)), None)
+    dynamic = [size.node for size in sizes if isinstance(size, torch.SymInt)]
     call = exported.module_call_graph[0].signature if exported.module_call_graph else None
     user_kinds = (OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT)
     return ExportedGraph(
@@ -102,7 +103,8 @@ def exported_graph(exported: ExportedProgram) -> ExportedGraph:
             str(size): (_finite(bounds.lower), _finite(bounds.upper))
             for size, bounds in exported.range_constraints.items()
         },
-        {} if dynamic is None else _dim_names(dynamic.node.shape_env),
+        _dim_names(dynamic[0].shape_env) if dynamic else {},
+        {size.expr: size.hint for size in dynamic},
         exported._guards_code,
         (call and call.forward_arg_names) or (),
         _input_paths(call.in_spec) if call and exported._guards_code else {},

@@ -21,7 +21,8 @@ from symshape.engine.ir.registry import Registry
 from symshape.engine.ir.rule_op import Slot
 from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.frontends.torch.calls import CallEncoder
-from symshape.frontends.torch.inputs import InputDims, formula_of, inputs_by_path, read_guard
+from symshape.frontends.torch.guards import state_guards
+from symshape.frontends.torch.inputs import InputDims, formula_of
 from symshape.frontends.torch.programs import (
     ExportedGraph,
     RecordedTensor,
@@ -79,29 +80,11 @@ def build(program: ExportedGraph, engine: SymbolEngine | None, use_meta: bool) -
         builder.extend([*stride_checks(builder, setting)])
         # Guards come last, so that a condition which an operator also needs is reported as a
         # constraint.
-        _state_guards(builder, program, list(dims.inputs.values()), setting)
+        state_guards(builder, program, [*dims.inputs.values()], dims.example, setting)
         results = zip(body.outputs, program.is_user_output, strict=True)
         names = [name for name, is_users in results if is_users]
         builder.output(*(name for name in names if builder.values[name] is not None))
     return builder.engine
-
-
-def _state_guards(
-    builder: GraphBuilder, program: ExportedGraph, inputs: list[Value], setting: Setting
-) -> None:
-    sources = dict.fromkeys(program.guards)
-    paths = inputs_by_path(program, inputs)
-    for index, source in enumerate(sources):
-        label = f"torch.export:{index}"
-        try:
-            condition = read_guard(source, paths)
-        except ShapeError as error:
-            message = f"cannot read export's guard {source!r}, so it is not checked: {error}"
-            op = helper_op(builder.engine.rules, setting, "python::unread_guard", message)
-            builder.extend([Node(op, (), (), label)])
-        else:
-            if condition is not True:
-                builder.guard(condition, label)
 
 
 class FxReader:

@@ -19,6 +19,13 @@ def test_anything_but_a_formula_is_refused(source):
         read(source)
 
 
+@pytest.mark.parametrize("source", ["a & 3 == 0", "a | b", "~a", "a > 1 & b > 1"])
+def test_bitwise_arithmetic_is_not_read_as_logic(source):
+    with pytest.raises(ShapeError, match="parentheses"):
+        read(source)
+    assert read("(a > 1) & ~(b > 1) | (c > 1)") is read("a > 1 and not b > 1 or c > 1")
+
+
 @pytest.mark.parametrize("source", ["a + " * 5000 + "a", "(9**60)**60", "(a + b + c + n)**64"])
 def test_limits(source):
     with pytest.raises(LimitError):

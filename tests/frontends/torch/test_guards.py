@@ -39,6 +39,7 @@ def truth(module, *args, **kwargs):
         (padded, {"strict": True}),
         (lambda x: x.new_zeros(int(x.shape[0] * 0.7)), {}),
         (lambda x: x[:2] if x.shape[0] / 4 > 2.6 and x.shape[0] ** 2 < 300 else x + 1, {}),
+        (lambda x: x[:2] if x.shape[0] & 3 else x + 1, {}),
     ],
 )
 def test_sizes_are_refused_as_by_the_program(function, options, tmp_path):
@@ -73,22 +74,66 @@ def test_guards_on_nested_inputs_and_numbers():
 
 
 @pytest.mark.parametrize(
+    "test",
+    [
+        lambda n: n & (n - 1) != 0,
+        lambda n: n | 2 == 15,
+        lambda n: torch._sym_log2(n * 1.0) > 3,
+    ],
+)
+def test_a_guard_without_a_formula_fixes_only_its_own_sizes(test, tmp_path):
+    dims = ({0: Dim.AUTO, 1: Dim.AUTO},)
+    program = export(lambda x: x[:2] if test(x.shape[0]) else x + 1, torch.ones(13, 5), dims=dims)
+    torch.export.save(program, tmp_path / "guarded.pt2")
+    assert truth(program.module(), torch.ones(8, 5)) is None
+    for source in (program, tmp_path / "guarded.pt2"):
+        engine = ss.from_torch(source)
+        assert answer(engine, {"x": (13, 9)}) == (2, 9)
+        with pytest.raises(ss.GuardError):
+            engine.compile()({"x": (8, 5)})
+
+
+@pytest.mark.parametrize(
+    ("function", "example"),
+    [
+        (lambda x: x + 1, torch.ones(6, 10)[:, :7]),
+        (lambda x: x + 1, torch.ones(3, 6, 7)[:, :4]),
+        (lambda x: x[:2] if x.storage_offset() > 8 else x + 1, torch.ones(6, 7)[2:]),
+    ],
+)
+def test_a_program_that_takes_no_contiguous_input_is_refused(function, example):
+    dims = ({0: Dim.AUTO, 1: Dim.AUTO},)
+    program = export(function, example, dims=dims)
+    with pytest.raises((AssertionError, AttributeError)):
+        program.module()(torch.ones(example.shape))
+    with pytest.raises(ss.GuardError, match="clone"):
+        ss.from_torch(program)
+    assert not ss.from_torch(export(function, example.clone(), dims=dims)).diagnostics
+
+
+def test_a_guard_on_strides_is_checked_for_contiguous_inputs():
+    program = export(lambda x: x + 1, torch.ones(4, 9), dims=({0: Dim.AUTO, 1: Dim.AUTO},))
+    program._guards_code = ["L['x'].stride()[0] % 3 == 0", "L['x'].storage_offset() == 0"]
+    engine, module = ss.from_torch(program), program.module()
+    for shape in itertools.product((1, 2), range(7)):
+        assert answer(engine, {"x": shape}) == truth(module, torch.ones(shape))
+
+
+@pytest.mark.parametrize(
     "guard",
     [
-        "L['x'].stride()[0] == 1",
         "L['other'].size()[0] == 1",
         "L['x'].size()[7] == 1",
-        "math.log2(L['x'].size()[0]) > 1",
         "L['x'].size()[0] +",
         "L['x'].size()[0]",
         "open(PATH, 'w') is None",
         "__import__('pathlib').Path(PATH).touch() == 1",
     ],
 )
-def test_a_guard_that_cannot_be_read_is_reported_and_never_run(guard, tmp_path):
+def test_a_guard_that_cannot_be_read_admits_only_the_example_and_is_never_run(guard, tmp_path):
     program = export(lambda x: x + 1, torch.ones(4))
     program._guards_code = [guard.replace("PATH", repr(str(tmp_path / "ran")))]
     engine = ss.from_torch(program)
     (diagnostic,) = engine.diagnostics
     assert "cannot read export's guard" in diagnostic.message
-    assert answer(engine, {"x": (7,)}) == (7,) and not (tmp_path / "ran").exists()
+    assert engine.legal_sizes("x_dim0", 0, 9) == [4] and not (tmp_path / "ran").exists()

@@ -20,6 +20,7 @@ from symshape.engine.messages import printable
 from symshape.frontends.torch.programs import ExportedGraph, KeyPath, RecordedTensor, recorded_value
 from symshape.frontends.torch.pt2.graphs import (
     Json,
+    example_sizes,
     fields,
     integer,
     items,
@@ -102,6 +103,7 @@ def _program(source: dict[str, Json], constants: Constants) -> ExportedGraph:
         [tagged(spec)[0] in ("user_output", "loss_output") for spec in outputs],
         {size: _range(fields(x)) for size, x in fields(source, "range_constraints").items()},
         {},  # Torch does not save the name of a `Dim`.
+        example_sizes(body) if guards else {},
         guards,
         [*map(str, items(call.get("forward_arg_names") or []))],
         dict(enumerate(paths)),

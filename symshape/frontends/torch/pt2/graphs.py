@@ -110,6 +110,15 @@ def read_graph(source: dict[str, Json], specs: Sequence[Json] = ()) -> Graph:
     return reader.graph
 
 
+def example_sizes(source: dict[str, Json]) -> dict[sympy.Expr, int | None]:
+    """The value that each symbolic size of a graph had for the example inputs."""
+    sizes = [*fields(source, "sym_int_values").values()]
+    for tensor in fields(source, "tensor_values").values():
+        sizes += items(fields(tensor)["sizes"])
+    hints = ((size, fields(fields(size).get("as_expr", {})).get("hint")) for size in sizes)
+    return {_scalar(size): integer(tagged(hint)[1]) for size, hint in hints if hint}
+
+
 class _JsonGraphReader:
     """Adds nodes as torch's loader does, with the same names and `getitem` nodes."""
 
