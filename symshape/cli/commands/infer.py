@@ -79,6 +79,8 @@ def run(args: argparse.Namespace) -> None:
         say(f"It was simplified, and its outputs are right only where: {', '.join(required)}")
     if output:
         say(f"Wrote {output}")
+    if output and args.assume:
+        say("Its annotations use only the facts that fix a dim, since a runtime checks no others.")
     if output and given:
         say("It stays dynamic. For a static one, use `symshape simplify MODEL --set ... -o FILE`.")
 

@@ -10,14 +10,16 @@ from pathlib import Path
 
 from attrs import evolve
 
-from symshape.algebra import Dim, Facts, Var, Variable, text, variables_of
+from symshape.algebra import Dim, Facts, Values, Var, Variable, evaluate, text, variables_of
 from symshape.api.builder import GraphBuilder
 from symshape.api.reports import InnerTensor, without_defaults
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.ir import DeclaredType, shared_dims
+from symshape.engine.ir import DeclaredType, Node, shared_dims
+from symshape.engine.ir.rule_op import is_on_symbols
+from symshape.engine.ir.scope import Range, Requirement
 from symshape.engine.ir.types import DType, TensorType, Value, map_formulas
 from symshape.engine.specialize import GraphDef
-from symshape.frontends.onnx.inputs import FIRST_IR_WITH_DEFAULTS, declare_inputs
+from symshape.frontends.onnx.inputs import FIRST_IR_WITH_DEFAULTS, declare_inputs, loose_sizes
 from symshape.frontends.onnx.metadata import record_facts, recorded_facts, restated
 from symshape.frontends.onnx.storage import Source, load, save
 from symshape.frontends.onnx.structure import (
@@ -33,8 +35,8 @@ from symshape.ops.onnx.caution import Caution
 from symshape.ops.onnx.decoding import type_proto
 from symshape.ops.onnx.nodes import with_caution
 
-# The metadata keys for the conditions that the annotations depend on.
-FACTS_KEY, ASSUMPTIONS_KEY = "symshape.facts", "symshape.assumptions"
+_ASSUMPTIONS_KEY = "symshape.assumptions"  # The metadata lists the limits under this key.
+_ORDINARY_SIZE = 4096  # No annotation rests on a limit that this size breaks, as it does float16's.
 
 
 def write_annotated(
@@ -53,16 +55,17 @@ def annotate(model: protos.ModelProto, engine: SymbolEngine) -> None:
 
     The inputs and the metadata are updated to state what those formulas depend on.
     """
-    engine = _for_any_request(engine, model.ir_version >= FIRST_IR_WITH_DEFAULTS)
-    view = GraphBuilder(engine)
-    inputs = _Inputs(model, view)
+    declared = GraphBuilder(engine)
+    inputs = _Inputs(model, declared)
     writer = _AnnotationWriter(trusts_ranks=not inputs.differ_from_file)
     if inputs.differ_from_file:
         clear_inner_sizes(model)
     required = recorded_facts(model)
     if required and inputs.differ_from_file:
-        carried = restated(required, model.graph.input, view)
+        carried = restated(required, model.graph.input, declared)
         record_facts(model, [new for old in required if (new := carried.get(old))])
+    engine = _for_any_request(engine, inputs, model.ir_version >= FIRST_IR_WITH_DEFAULTS)
+    view = GraphBuilder(engine)
     _clear_negative_sizes(model)
     settled, values = cache(view.settled), view.values  # Many tensors share a type.
     writer.write(model.graph, lambda name: settled(values.get(name)))
@@ -71,28 +74,39 @@ def annotate(model: protos.ModelProto, engine: SymbolEngine) -> None:
         has_all_calls = all(diagnostic.kind != "limit" for diagnostic in engine.diagnostics)
         _Subgraphs(model, inner, writer).write(with_functions=has_all_calls)
     inputs.write(writer.variables)
-    record_facts(model, [text(fact) for fact in view.stated], FACTS_KEY)
-    record_facts(model, [str(assumed) for assumed in engine.assumptions], ASSUMPTIONS_KEY)
+    record_facts(model, [str(assumed) for assumed in engine.assumptions], _ASSUMPTIONS_KEY)
 
 
-def _for_any_request(engine: SymbolEngine, has_defaults: bool) -> SymbolEngine:
+def _for_any_request(engine: SymbolEngine, inputs: _Inputs, has_defaults: bool) -> SymbolEngine:
     """Infer the model again if need be, so that its formulas hold for every request in onnxruntime.
 
     A runtime trusts annotations: it folds their numbers, and shares buffers between tensors with
-    equal dim names. So no annotation may depend on a default that a request can override, on an
-    assumed case, or on a size that onnxruntime computes differently from the specification.
+    equal dim names. So no annotation may depend on a default that a request can override, on a
+    fact that the inputs do not declare, on an assumption that an ordinary request breaks, or on a
+    size that onnxruntime computes differently from the specification.
     """
     graph = engine._graph
     overridable = without_defaults(graph) if has_defaults else None
-    nodes = with_caution(graph.nodes, Caution.SIZES)
-    assumes_a_case = any(needed.kind == "case" for needed in graph.requirements.values())
-    if overridable is None and not assumes_a_case and nodes == graph.nodes:
+    nodes = [x for x in with_caution(graph.nodes, Caution.SIZES) if not _states_a_fact(x)]
+    unsafe = {needed.kind for needed in graph.requirements.values() if _is_easily_broken(needed)}
+    if not (overridable or unsafe or graph.stated() or inputs.loose) and nodes == graph.nodes:
         return engine
-    definition = overridable or GraphDef.of(graph)
-    definition = evolve(definition, nodes=nodes, assuming=definition.assuming - {"case"})
+    definition = inputs.declared_in(overridable or GraphDef.of(graph))
+    assuming = frozenset(kind for kind in definition.assuming if kind not in {"case", *unsafe})
     rebuilt = SymbolEngine()
-    rebuilt._workspace.rebuild(definition)
+    rebuilt._workspace.rebuild(evolve(definition, nodes=nodes, assuming=assuming))
     return rebuilt
+
+
+def _states_a_fact(node: Node) -> bool:
+    return is_on_symbols(node.op) and node.op.name == "assume"
+
+
+def _is_easily_broken(needed: Requirement) -> bool:
+    if needed.kind != "limit":
+        return needed.kind == "case"
+    sizes: Values = dict.fromkeys(needed.condition.variables, _ORDINARY_SIZE)
+    return evaluate(needed.condition, sizes) is False
 
 
 class _AnnotationWriter:
@@ -190,26 +204,47 @@ class _Subgraphs:
 
 
 class _Inputs:
-    """The inputs as the annotations assume them: with the user's shapes, and with fixed dims."""
+    """The inputs as they are written: with the user's shapes, and with the dims that facts fix.
+
+    `loose` holds a variable for each size such as `past + 1`, whose dims also have axes of their
+    own. A runtime takes any size there, and real decoders are fed other ones.
+    """
 
     def __init__(self, model: protos.ModelProto, view: GraphBuilder) -> None:
-        original, facts = GraphBuilder(), Facts()
+        original, self._facts = GraphBuilder(), Facts()
         weights = {value.name for value in model.graph.input} - view.inputs.keys()
         declare_inputs(original, model.graph.input, {}, weights)
         for fact in view.stated:
-            facts.add(fact)
-        self._inputs: list[tuple[protos.TypeProto, TensorType, bool]] = []
+            self._facts.add(fact)
+        self._inputs: dict[str, tuple[protos.TypeProto, TensorType, bool]] = {}
         for value in model.graph.input:
             declared = view.inputs.get(value.name)
             if isinstance(declared, TensorType):
-                stated = map_formulas(declared.like(), facts.simplify)
+                stated = map_formulas(declared.like(), self._facts.simplify)
                 differs = repr(stated) != repr(original.inputs[value.name])
-                self._inputs.append((value.type, stated, differs))
-        self.differ_from_file = any(differs for _, _, differs in self._inputs)
+                self._inputs[value.name] = value.type, stated, differs
+        self.differ_from_file = any(differs for _, _, differs in self._inputs.values())
+        tensors = (tensor for _, tensor, _ in self._inputs.values())
+        # With the parentheses, a runtime tells this size from one that really is the formula.
+        self.loose: dict[Dim, Var] = {size: Var(f"({text(size)})") for size in loose_sizes(tensors)}
+
+    def declared_in(self, definition: GraphDef) -> GraphDef:
+        """The graph with these inputs, and with no other bounds on its dims."""
+        inputs = dict(definition.inputs)
+        for name, (_, tensor, _) in self._inputs.items():
+            dims = tensor.dims and [self.loose.get(size, size) for size in tensor.dims]
+            inputs[name] = TensorType(dims, tensor.dtype, getattr(inputs[name], "values", None))
+        ranges = dict(definition.ranges)
+        for dim in (*ranges, *self.loose.values()):
+            if dim.role == "dim" and not dim.boolean:
+                size = self._facts.simplify(dim)
+                ranges[dim] = Range(size, size) if isinstance(size, int) else Range()
+        variables = definition.variables | {dim.name: dim for dim in self.loose.values()}
+        return evolve(definition, variables=variables, ranges=ranges, inputs=inputs)
 
     def write(self, named: Set[Variable]) -> None:
         """Update the inputs. An unnamed dim is given its name if that is in `named`."""
-        for proto, tensor, differs in self._inputs:
+        for proto, tensor, differs in self._inputs.values():
             if differs:
                 _overwrite(proto, _type_proto(tensor.dims, tensor.dtype))
                 continue

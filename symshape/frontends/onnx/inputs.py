@@ -10,7 +10,7 @@ from symshape.algebra import Dim, Int, ShapeError, Var, as_dim, parse
 from symshape.api.builder import GraphBuilder
 from symshape.api.declaring import ShapeLike
 from symshape.codegen.lowering import Schedule
-from symshape.engine.ir.types import TensorType, Value
+from symshape.engine.ir.types import TensorType, Value, dims_in
 from symshape.engine.messages import suggestions
 from symshape.frontends.onnx.annotations import DeclaredTensor
 from symshape.ops.control.sequences import ItemRun, OptionalType, SequenceType
@@ -179,6 +179,13 @@ def _is_a_name(text: str, uses: int) -> bool:
 def formula_names(names: set[str]) -> Collection[str]:
     """The dim names that are parsed as formulas, out of all dim names of a model's inputs."""
     return _solvable(names, ()).keys()
+
+
+def loose_sizes(inputs: Iterable[Value]) -> list[Int]:
+    """The inputs' sizes such as `past + 1`: formulas whose dims all have axes of their own."""
+    sizes = {size: None for value in inputs for size in dims_in(value) or ()}
+    formulas = (size for size in sizes if isinstance(size, Int) and not isinstance(size, Var))
+    return [size for size in formulas if sizes.keys() >= size.variables]
 
 
 def _solvable(names: set[str], declared: Collection[str]) -> dict[str, list[str]]:

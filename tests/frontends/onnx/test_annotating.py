@@ -65,7 +65,7 @@ def test_inputs_are_written_as_the_stated_facts_fix_them():
     source = model("float[batch,n,m] x", "y = Relu(x)")
     annotated = symshape.annotate_onnx(source, assume=["batch == 1", "n <= 8"])
     assert shapes(annotated.graph.input) == {"x": [1, "n", "m"]}
-    assert metadata(annotated) == {"symshape.facts": "batch == 1\nn <= 8"}
+    assert shapes(annotated.graph.output) == {"y": [1, "n", "m"]}
     assert symshape.annotate_onnx(source).graph.input == source.graph.input
 
 
@@ -96,11 +96,40 @@ def test_declared_shapes_that_hold_in_the_usual_case_are_one_note():
     assert [d.kind for d in found] == ["conflict", "note"] and "'u'" in found[0].message
 
 
-def test_a_fact_may_name_a_data_dependent_size():
-    source = model("float[n] x", "found = NonZero(x) y = Slice(found, zeros, fours, ones)")
-    count = symshape.from_onnx(source).tensors["found"].shape[1]
-    annotated = symshape.annotate_onnx(source, assume=f"{count} >= 4")
-    assert shapes(annotated.graph.output) == {"y": [1, 4]}
+@pytest.mark.parametrize(
+    ("nodes", "fact"),
+    [
+        ("r = Slice(x, zeros, fours)", "n >= 4"),
+        ("found = NonZero(x) r = Slice(found, zeros, fours, ones)", "nonzero_found >= 4"),
+        ("r = Slice(x, zeros, fours)", None),
+    ],
+)
+def test_no_annotation_rests_on_a_fact_that_no_runtime_checks(nodes, fact):
+    source, engine = model("float[n] x", f"{nodes} y = Shape(r)", "int64[?] y"), None
+    if fact is None:
+        (engine := symshape.SymbolEngine()).dim("n", min=4)
+    annotated = symshape.annotate_onnx(source, assume=fact or (), engine=engine)
+    for n in (2, 6):
+        assert session(annotated).run(None, {"x": np.ones(n, "f4")})[0][-1] == min(n, 4)
+
+
+def test_no_annotation_reads_the_name_of_a_mask_as_a_formula():
+    """The mask must have `past + seq` elements, so its name would imply `seq == 1`."""
+    nodes = """keys = Concat<axis=0>(cache, x) a = Unsqueeze(keys, zeros) b = Unsqueeze(mask, zeros)
+        both = Concat<axis=0>(a, b) r = Neg(x) y = Shape(r)"""
+    source = model("float[past] cache, float[seq] x, float[t] mask", nodes, "int64[1] y")
+    source.graph.input[2].type.tensor_type.shape.dim[0].dim_param = "past + 1"
+    annotated = symshape.annotate_onnx(source)
+    assert annotated.graph.input == source.graph.input
+    feeds = {name: np.ones(n, "f4") for name, n in {"cache": 2, "x": 3, "mask": 5}.items()}
+    assert session(annotated).run(None, feeds)[0] == 3
+
+
+def test_no_annotation_rests_on_the_range_of_float16():
+    nodes = """s = Shape(x) h = Cast<to=10>(s) d = Add(h, h) k = Cast<to=7>(d) r = Expand(half, k)
+        y = Shape(r)"""
+    annotated = symshape.annotate_onnx(model("float[n] x", nodes, "int64[1] y"))
+    assert metadata(annotated) == {} and shapes(annotated.graph.value_info)["r"] != ["2*n"]
 
 
 POOL = """p = MaxPool<kernel_shape=[2], strides=[2], auto_pad="VALID", ceil_mode=1>(x)
