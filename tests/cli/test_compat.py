@@ -75,3 +75,15 @@ def test_the_recipe_for_the_quantiser(path):
     quantization.quantize_dynamic(prepared, small)
     assert "MatMulInteger" in {node.op_type for node in onnx.load(small).graph.node}
     assert np.abs(result(small) - result(path)).max() < 0.05 * np.abs(result(path)).max()
+
+
+def test_weights_that_another_model_shares_are_not_replaced(path):
+    output, weights = path.with_name("out.onnx"), path.with_name("out.onnx.data")
+    flags = ["--save_as_external_data", "--all_tensors_to_one_file"]
+    words = ["--input", str(path), "--output", str(output), *flags]
+    assert main(words) == 0
+    weights.write_bytes(bytes(weights.stat().st_size))
+    (twin := path.with_name("twin.onnx")).write_bytes(output.read_bytes())
+    assert main(words) == 1 and not any(weights.read_bytes())
+    twin.unlink()
+    assert main(words) == 0 and np.array_equal(result(output), result(path))

@@ -191,13 +191,19 @@ def save_with_new_weights(
 
 
 def _refuse_foreign_files(moves: Mapping[Path, Path], destination: Path) -> None:
-    """New weights may overwrite only an identical file, or the weights of the replaced model."""
-    replaced: list[Path] = []
-    with suppress(ShapeError, OSError):  # There may be no model yet.
-        replaced = weight_files(load(destination)) if destination.is_file() else []
+    """New weights may overwrite an identical file, or one that only the replaced model uses."""
     for file, target in moves.items():
-        if target.exists() and target not in replaced and not _is_copy(target, file):
-            raise ShapeError(f"cannot write {target}: it may hold another model's weights")
+        if target.exists() and not _is_copy(target, file):
+            models = {destination, *destination.parent.glob("*.onnx")}
+            if [model for model in models if target in _weights_of(model)] != [destination]:
+                raise ShapeError(f"cannot write {target}: it may hold another model's weights")
+
+
+def _weights_of(path: Path) -> list[Path]:
+    """The weight files of the model at a path, if there is one."""
+    with suppress(ShapeError, OSError):
+        return weight_files(load(path)) if path.is_file() else []
+    return []
 
 
 def _serialised(model: protos.ModelProto, weights: Weights, destination: Path) -> Iterator[bytes]:
