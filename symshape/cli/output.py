@@ -21,6 +21,7 @@ Json: TypeAlias = "Mapping[str, Json] | Sequence[Json] | str | int | float | Non
 MAX_LINE = 160  # characters, also in a pipe; a wide terminal or log viewer shows as many
 _GAP = "   "  # between columns, as in a folded table
 _HANGING = "      "  # before the rest of a line that was too long
+_MAX_GAPS = 8  # lines that say what a check left out; JSON has them all
 _EXPECTED = (ShapeError, UndecidedError, TypeError, OSError, ImportError)
 
 
@@ -71,6 +72,14 @@ def sizes_text(sizes: Mapping[str, int]) -> str:
 def print_json(report: Json) -> None:
     """What a command prints for `--json`, in place of all its tables."""
     print(json.dumps(report, indent=2))
+
+
+def show_not_compared(gaps: Sequence[str]) -> None:
+    """Say what a check left out."""
+    for gap in gaps[:_MAX_GAPS]:
+        say(f"Not compared: {gap}")
+    if len(gaps) > _MAX_GAPS:
+        say(f"Not compared: {len(gaps) - _MAX_GAPS:,} more")
 
 
 def show_legend(legend: Legend) -> None:

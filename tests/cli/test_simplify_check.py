@@ -87,3 +87,27 @@ def test_an_index_may_change_only_where_the_originals_own_does():
     wanted, got = np.array([1, 2]), np.array([1, 3])
     assert not outputs.other_elements(wanted, got, [np.array([0.0, 1.0])])
     assert outputs.other_elements(wanted, got, [np.array([1.0, 0.0])])
+
+
+def test_an_error_in_small_numbers_is_found():
+    wanted = np.array([1e-6, -3e-6, 0], "f4")
+    assert outputs.other_elements(wanted, 2 * wanted)
+    assert not outputs.other_elements(wanted, wanted + np.float32(1e-11))
+
+
+FOUND = "<float far = {50}> { big = Greater(x, far)  y = Compress(x, big)"
+
+
+def test_outputs_that_are_always_empty_need_real_inputs(check):
+    status, said = check(model(f"g (float[3] x) => (float[?] y) {FOUND} }}"))
+    assert status == 1 and "nothing was compared" in said
+
+
+def test_what_no_run_showed_is_named(check):
+    status, said = check(
+        model(f"""g (float[1] x) => (float[?] y, float[1] z) {FOUND}
+        z = If(big) <then_branch = a () => (float[1] p) {{ p = Relu(x) }},
+                     else_branch = b () => (float[1] q) {{ q = Neg(x) }}> }}""")
+    )
+    gaps = re.findall("Not compared: (.*), which", said)
+    assert (status, gaps) == (0, ["the elements of 'y'", "the subgraph 'z/then_branch'"])

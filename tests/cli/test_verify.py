@@ -162,7 +162,9 @@ def test_loop_bodies_and_functions_are_compared(verify, tmp_path, monkeypatch):
         model("float[n] x", NESTED, "float[] y", function("Inner (v) => (o)", BODY)), tmp_path
     )
     status, out = verify(path, "--set", "n=2")
-    assert status == 0 and "unknown" not in out and "Not compared" not in out, out
+    assert status == 0 and "unknown" not in out, out
+    assert re.findall("Not compared: (.*), which is no tensor", out) == ["'pair'", "'mapped'"]
+    assert out.count("Not compared") == 2
     wrong = Rule("ai.onnx::Softsign", lambda op, x: symshape.TensorType([x.size + 1], "f4"))
     monkeypatch.setitem(RULES._rules, wrong.name, [wrong])
     status, out = verify(path, "--set", "n=2")
@@ -182,3 +184,14 @@ def test_a_body_that_no_run_reached_is_named(verify, tmp_path):
 def test_a_model_without_a_known_shape_does_not_pass(verify, tmp_path):
     status, out = verify(saved(model("float[n] y", ""), tmp_path), "--set", "n=1")
     assert status == 1 and "nothing was compared" in out
+
+
+def test_the_trips_that_do_not_fit_the_log_are_named(verify, tmp_path):
+    nodes = """count = Size(x) y = Loop(count, yes, x) <
+        body = a (int64 i, bool go, float[] v) => (bool more, float[] o) {
+            more = Identity(go) o = Loop(count, yes, v) <
+            body = b (int64 j, bool on, float[] w) => (bool again, float[] p) {
+                again = Identity(on) p = Neg(w) }> }>"""
+    path = saved(model("float[n] x", nodes), tmp_path)
+    status, out = verify(path, "--set", "n=200")
+    assert status == 0 and "Not compared: the later trips of the loops inside 'y/body'" in out

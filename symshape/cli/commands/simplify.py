@@ -13,7 +13,7 @@ from onnx import ValueInfoProto
 from symshape.algebra import ShapeError
 from symshape.cli import arguments
 from symshape.cli.model import Model
-from symshape.cli.output import Json, print_json, say, sizes_text, table
+from symshape.cli.output import Json, print_json, say, show_not_compared, sizes_text, table
 from symshape.engine.messages import counted
 from symshape.frontends.onnx import storage
 from symshape.rewriting import report
@@ -106,7 +106,7 @@ def run(args: argparse.Namespace) -> None:
     runs: list[OutputComparison] = []
     if args.check:
         comparisons = check(source, simplified, inputs, result.stated, values, result.cut)
-        runs = _agreeing(comparisons, is_quiet=args.json)
+        runs = _agreeing(comparisons, result, is_quiet=args.json)
     if output:
         storage.save(simplified, source, output)
     if args.json:
@@ -197,7 +197,9 @@ def _remainders_as_json(result: Simplified) -> dict[str, Json]:
     }
 
 
-def _agreeing(comparisons: Iterable[OutputComparison], is_quiet: bool) -> list[OutputComparison]:
+def _agreeing(
+    comparisons: Iterable[OutputComparison], result: Simplified, is_quiet: bool
+) -> list[OutputComparison]:
     """Report each run as it ends. Raises ShapeError unless the outputs were compared and agree."""
     runs = []
     for run in comparisons:
@@ -209,11 +211,21 @@ def _agreeing(comparisons: Iterable[OutputComparison], is_quiet: bool) -> list[O
             skipped = run.skipped and f"not compared, as the original fails: {run.skipped}"
             say(f"{title}: {skipped or ', '.join(['same', *run.remarks])}")
     compared = [run for run in runs if not run.skipped]
-    if not compared or (compared != runs and all(run.is_empty for run in compared)):
+    graph = result.model.graph
+    # An output that is proven to be empty has no elements that could differ.
+    ends = zip(graph.outputs, graph.results, strict=True)
+    filled = [value.name for value, name in ends if 0 not in (result.facts.shape(name) or ())]
+    blank = [name for name in filled if all(name in run.blank for run in compared)]
+    if not compared or (blank and blank == filled):
         raise ShapeError(
             "the original gave no output with elements, so nothing was compared or written; "
             "give it real inputs with --feed"
         )
     if not is_quiet:
+        unreached = [x for x in compared[0].unreached if all(x in r.unreached for r in compared)]
+        show_not_compared([
+            *(f"the elements of {name!r}, which no run gave" for name in blank),
+            *(f"the subgraph {path!r}, which no run reached" for path in unreached),
+        ])  # fmt: skip
         say(f"The outputs agree in {counted(len(compared), 'run')}.", "bold")
     return runs

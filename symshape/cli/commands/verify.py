@@ -13,7 +13,7 @@ from symshape.api.symbol_engine import SymbolEngine
 from symshape.cli import arguments
 from symshape.cli.listing import title_of
 from symshape.cli.model import Model
-from symshape.cli.output import print_json, say, sizes_text
+from symshape.cli.output import print_json, say, show_not_compared, sizes_text
 from symshape.engine.messages import counted
 from symshape.frontends.onnx.verification.verifying import ShapeComparison, verify
 
@@ -52,10 +52,7 @@ def run(args: argparse.Namespace) -> int:
             {"verified": is_verified, "runs": [*map(asdict, runs)], "not_compared": unreached}
         )
         return 0 if is_verified else 1
-    for line in unreached[:_SHOWN]:
-        say(f"Not compared: {line}")
-    if len(unreached) > _SHOWN:
-        say(f"Not compared: {len(unreached) - _SHOWN:,} more")
+    show_not_compared(unreached)
     if not wrong and not any(comparison.agreed for comparison in runs):
         raise ShapeError(f"{model.path}: no node gives a known shape, so nothing was compared")
     count = counted(len(runs), "run")
@@ -70,14 +67,20 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _unreached(engine: SymbolEngine, runs: Sequence[ShapeComparison]) -> list[str]:
-    """Name the subgraphs with tensors that no run computed, and those that were not inferred."""
+    """Say what no run computed, what was left out of a run, and what was not inferred."""
     never = set(runs[0].unreached).intersection(*(run.unreached for run in runs))
     missed, inner = [name for name in runs[0].unreached if name in never], engine.inner_tensors
     nodes = Counter(title_of(inner[name].operation) for name in missed if name in inner)
     lines = [f"{counted(n, 'tensor')} in {node}, which no run showed" for node, n in nodes.items()]
-    lines += [f"{name!r}, whose dtype is not known" for name in missed if name not in inner]
+    lines += [f"{name!r}, {_why_missed(engine, name)}" for name in missed if name not in inner]
+    bodies = {path: None for run in runs for path in run.cut_short}
+    lines += [f"the later trips of the loops inside {path!r}" for path in bodies]
     lines += [f"all or part of {found}" for found in engine.diagnostics if found.kind == "limit"]
     return lines
+
+
+def _why_missed(engine: SymbolEngine, name: str) -> str:
+    return "whose dtype is not known" if name in engine.tensors else "which is no tensor"
 
 
 def _report(run: ShapeComparison) -> None:

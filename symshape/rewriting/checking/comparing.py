@@ -21,6 +21,7 @@ from symshape.frontends.files import write_atomically
 from symshape.frontends.onnx.storage import Source, save
 from symshape.frontends.onnx.structure import clear_inner_sizes, graphs_of
 from symshape.frontends.onnx.verification.feeding import InputGenerator, data_patterns
+from symshape.frontends.onnx.verification.probes import Probes
 from symshape.frontends.onnx.verification.running import Feeds, RunOutputs, Runtime, Session
 from symshape.frontends.onnx.verification.sampling import Sample, request_of
 from symshape.rewriting.analysis.effects import RANDOM
@@ -41,14 +42,16 @@ class OutputComparison:
     """The outcome at one set of sizes.
 
     `skipped` says why the original did not run, and `difference` how the outputs differ. `remarks`
-    qualify an agreement. `is_empty` says that no output has any element.
+    qualify an agreement. `blank` names the outputs that have no element but NaN, and `unreached`
+    the original's subgraphs that did not run.
     """
 
     sizes: dict[str, int]
     skipped: str = ""
     difference: str = ""
     remarks: tuple[str, ...] = ()
-    is_empty: bool = False
+    blank: tuple[str, ...] = ()
+    unreached: tuple[str, ...] = ()
 
 
 def check(
@@ -87,7 +90,9 @@ def check(
         sessions = original, Session(draft, draft if has_own_weights else path, _Seeded())
         program = ss.from_onnx(_only_inputs(simplified)).compile() if inner else None
         draws = any(_random_nodes(simplified))
-        comparer = _Comparer(runtime, *sessions, batch, draws, cut, program)
+        bodies = _bodies(source.model, engine)
+        probes = Probes((*bodies.values(),), (), frozenset(x.name for x in engine.inputs))
+        comparer = _Comparer(runtime, *sessions, batch, draws, cut, program, bodies, probes)
         for sample in generator.with_edges(generator.samples()):
             for copies in multiples:
                 yield comparer.run(generator, sample, copies)
@@ -98,6 +103,20 @@ def _fetched(cut: Cut | None) -> tuple[str, ...]:
     if cut is None:
         return ()
     return tuple(dict.fromkeys([*(selection.tensor for selection in cut.kept), *cut.inner_starts]))
+
+
+def _bodies(model: onnx.ModelProto, engine: ss.SymbolEngine) -> dict[str, str]:
+    """The path of each subgraph that may run, with a tensor that shows whether it did."""
+    nodes = (node for graph in graphs_of(model) for node in graph.node)
+    keys = {a.name for node in nodes for a in node.attribute if a.HasField("g")}
+    found: dict[str, str] = {}
+    for name, tensor in engine.inner_tensors.items() if keys else ():
+        # A tensor's own name may hold slashes, so its subgraph's path ends at an attribute's name.
+        parts = name.split("/")
+        ends = [index for index, part in enumerate(parts[:-1], 1) if part in keys]
+        if ends and tensor.made_by and tensor.dtype is not None:
+            found.setdefault("/".join(parts[: ends[-1]]), name)
+    return found
 
 
 def _only_inputs(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -181,9 +200,10 @@ class _Comparer:
     batch: _Batch
     draws: bool  # Whether the models draw random numbers.
     cut: Cut | None
-    accepts: (
-        ss.Program | None
-    )  # It checks the inner tensors against what the user declared of them.
+    # It checks the inner tensors against what the user declared of them.
+    accepts: ss.Program | None
+    bodies: Mapping[str, str]  # The original's subgraphs by path, each with one of its tensors.
+    probes: Probes  # They log those tensors.
 
     def run(self, generator: InputGenerator, sample: Sample, copies: int) -> OutputComparison:
         sizes, refusals = request_of(sample), []
@@ -198,9 +218,19 @@ class _Comparer:
             if self.batch.name is not None:
                 shape = np.shape(wanted.feeds[self.batch.inputs[0]])
                 sizes = {self.batch.name: shape[self.batch.first_axis], **sizes}
-            is_empty = not any(x.size for x in outputs.tensors_of([*wanted.outputs.values()]))
-            return evolve(self._compared(items, wanted), sizes=sizes, is_empty=is_empty)
+            blank = tuple(name for name, x in wanted.outputs.items() if outputs.is_blank(x))
+            found = self._compared(items, wanted)
+            return evolve(found, sizes=sizes, blank=blank, unreached=self._unreached(items[0]))
         return OutputComparison(sizes, skipped=refusals[0])
+
+    def _unreached(self, feeds: Feeds) -> tuple[str, ...]:
+        if not self.probes.shapes:
+            return ()
+        log = self.runtime.run(evolve(self.original, preparation=self.probes), feeds)
+        seen = (
+            () if isinstance(log, str) else {shape.name for shape in self.probes.read(log).shapes}
+        )
+        return tuple(path for path, name in self.bodies.items() if name not in seen)
 
     def _varied(self, feeds: Feeds) -> Iterable[str]:
         """The original's inputs that differ from item to item. Those that items share must not."""

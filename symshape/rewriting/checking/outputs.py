@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from symshape.frontends.onnx.verification.running import Array, Feeds, RunOutput, RunOutputs
 
 # Folding and another batch size may change the last bits of a float, and later nodes amplify that.
+# For an output whose elements are all below 1, the absolute tolerance shrinks with the largest.
 _RELATIVE, _ABSOLUTE = 1e-3, 1e-4
 _HALF_PRECISION_SLACK = 20
 # This relative change alters how long sums round, and its square is below float32's precision.
@@ -34,6 +35,11 @@ def is_all_nan(outputs: RunOutputs) -> bool:
     """Whether there are floats, and all are NaN. Almost any two models agree on such outputs."""
     floats = [x for x in tensors_of([*outputs.values()]) if x.size and x.dtype.kind == "f"]
     return bool(floats) and all(np.isnan(x).all() for x in floats)
+
+
+def is_blank(output: RunOutput) -> bool:
+    """Whether an output has no element but NaN, so that only its shape can be compared."""
+    return all(np.isnan(x).all() if x.dtype.kind == "f" else not x.size for x in tensors_of(output))
 
 
 def other_type(wanted: RunOutput, got: RunOutput) -> str:
@@ -62,7 +68,8 @@ def other_elements(wanted: RunOutput, got: RunOutput, noise: Sequence[Errors] = 
     slack = _HALF_PRECISION_SLACK if dtype.itemsize < 4 else 1
     largest = abs(old[np.isfinite(old)]).max(initial=0)
     excused = _NOISE_FACTOR * np.maximum(rounding, np.median(rounding))
-    tolerance = slack * _ABSOLUTE + np.minimum(excused, _MAX_EXCUSED * largest)
+    least, most = slack * _ABSOLUTE * min(largest, 1), max(_MAX_EXCUSED * largest, _ABSOLUTE)
+    tolerance = least + np.minimum(excused, most)
     far = ~np.isclose(new, old, slack * _RELATIVE, tolerance, equal_nan=True)
     return f"differs by up to {abs(new[far] - old[far]).max():.3g}" if far.any() else ""
 

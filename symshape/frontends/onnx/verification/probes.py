@@ -37,6 +37,14 @@ class ObservedShape(NamedTuple):
     trips: tuple[tuple[str, int], ...] = ()
 
 
+class Observations(NamedTuple):
+    """What one run showed. `cut_short` holds the paths of the loop bodies with truncated logs."""
+
+    shapes: list[ObservedShape]
+    contents: dict[str, list[int]]
+    cut_short: tuple[str, ...]
+
+
 @frozen(slots=False)
 class Probes:
     """The tensors whose shapes are logged, and the small ones whose elements are returned.
@@ -71,12 +79,13 @@ class Probes:
         graph.output.extend(onnx.ValueInfoProto(name=n) for n in wanted if n not in present)
         return wanted
 
-    def read(self, outputs: RunOutputs) -> tuple[list[ObservedShape], dict[str, list[int]]]:
+    def read(self, outputs: RunOutputs) -> Observations:
         """Decode the shapes and elements of one run. Tensors that were not computed are missing."""
         log, probed = np.asarray(outputs[_LOG]), set(self.shapes)
         is_padding = np.append(False, (log[1:] == _BLANK) & (log[:-1] == _BLANK))
         observed: dict[ObservedShape, None] = {}
         trips: dict[str, int] = {}
+        cut_short: dict[str, None] = {}
         numbers: list[int] = []
         for number in log[~is_padding].tolist():
             if number >= 0:
@@ -85,11 +94,13 @@ class Probes:
             if number != _BLANK and (name := self._marked[_BLANK - 1 - number]) in probed:
                 around = tuple(trip for trip in trips.items() if name.startswith(trip[0]))
                 observed[ObservedShape(name, tuple(numbers), around)] = None
-            elif number != _BLANK:
+            elif number != _BLANK and len(numbers) == 1:  # A trip begins, with this index.
                 trips[name] = numbers[0]
+            elif number != _BLANK and numbers[0] > numbers[1]:  # Its log's length and limit end it.
+                cut_short[name.removesuffix("/")] = None
             numbers = []
         contents = {name: np.asarray(outputs[name]).ravel().tolist() for name in self.contents}
-        return [*observed], contents
+        return Observations([*observed], contents, (*cut_short,))
 
 
 class _Log(NamedTuple):
@@ -138,7 +149,7 @@ class _Logger:
         if is_standard and node.op_type == "If" and len(bodies) == 2:
             logs = [self.log(body, prefix) for prefix, body in bodies.items()]
             for body, log in zip(bodies.values(), logs, strict=True):
-                body.output.append(_integers(log.name, None))
+                body.output.append(_integers(log.name))
             return _Log(self._new_output(node), max(log.records for log in logs))
         if is_standard and node.op_type in ("Loop", "Scan", "SequenceMap") and len(bodies) == 1:
             return self._loop(graph, node, *bodies.popitem())
@@ -158,7 +169,11 @@ class _Logger:
         blanks = self._constant(body, [_BLANK] * length)
         padded = self._node(body, "Concat", [log.name, blanks], axis=0)
         row = self._node(body, "Gather", [padded, self._constant(body, range(length))])
-        body.output.append(_integers(row, [length]))
+        if prefix in self._marks:
+            end = [self._node(body, "Shape", [log.name]), self._constant(body, [length])]
+            ending = self._record(body, self._node(body, "Concat", end, axis=0), prefix)
+            row = self._node(body, "Concat", [row, self._blank(body).name, ending.name], axis=0)
+        body.output.append(_integers(row))
         for attribute in node.attribute:
             if attribute.name in ("scan_output_axes", "scan_output_directions") and attribute.ints:
                 attribute.ints.append(0)
@@ -202,8 +217,8 @@ class _Logger:
         return name
 
 
-def _integers(name: str, shape: list[int] | None) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, onnx.TensorProto.INT64, shape)
+def _integers(name: str) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, onnx.TensorProto.INT64, [None])
 
 
 def _import_standard_operators(owner: onnx.ModelProto | onnx.FunctionProto, version: int) -> int:

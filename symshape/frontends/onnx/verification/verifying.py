@@ -22,6 +22,7 @@ from symshape.frontends.onnx.verification.feeding import InputGenerator, data_pa
 from symshape.frontends.onnx.verification.probes import ObservedShape, Probes
 from symshape.frontends.onnx.verification.running import RunOutputs, Runtime, Session
 from symshape.frontends.onnx.verification.sampling import Sample, request_of
+from symshape.ops.control.sequences import OptionalType, SequenceType
 from symshape.symbols.tensor import Tensor
 
 
@@ -29,7 +30,8 @@ from symshape.symbols.tensor import Tensor
 class ShapeComparison:
     """The outcome of one run. `agreed` and `unknown` count tensors.
 
-    `failure` is onnxruntime's error, if any. `unreached` names the tensors that were not computed.
+    `failure` is onnxruntime's error, if any. `unreached` names the values that were not seen, and
+    `cut_short` the loop bodies of which some trips were not seen to their end.
     """
 
     sizes: dict[str, int]
@@ -38,6 +40,7 @@ class ShapeComparison:
     mismatches: tuple[str, ...] = ()
     failure: str = ""
     unreached: tuple[str, ...] = ()
+    cut_short: tuple[str, ...] = ()
 
 
 def verify(
@@ -56,7 +59,13 @@ def verify(
     outer = [y for op in engine.operations for y in op.outputs if isinstance(y, Tensor)]
     types = {y.name: graph.values[y.name] for y in outer if y.dtype is not None}
     tensors = {name: tensor for name, tensor in types.items() if isinstance(tensor, TensorType)}
-    computed = [*(y.name for y in outer), *(name for name in inner if inner[name].made_by)]
+    made = (name for node in workspace_of(engine).graph.nodes for name in node.outputs)
+    containers = [n for n in made if isinstance(graph.values.get(n), SequenceType | OptionalType)]
+    computed = [
+        *(y.name for y in outer),
+        *containers,
+        *(name for name in inner if inner[name].made_by),
+    ]
     holders, sources = _holders(tensors), _sources(tensors)
     probes = Probes(
         (*tensors, *(name for name in inner if inner[name].dtype is not None)),
@@ -70,7 +79,7 @@ def verify(
             if isinstance(outputs, str):
                 yield ShapeComparison(request, failure=outputs)
                 continue
-            observed, contents = probes.read(outputs)
+            observed, contents, cut_short = probes.read(outputs)
             real = {seen.name: seen.shape for seen in observed}
             elements = {v: contents[name][index] for v, (name, index) in holders.items()}
             decided = {name: real[name] for name in sources} | request_of(elements)
@@ -84,7 +93,7 @@ def verify(
                 generator.program, request | generator.whole, decided, inside, observed
             )
             unreached = tuple(name for name in computed if name not in real)
-            yield evolve(found, sizes=request, unreached=unreached)
+            yield evolve(found, sizes=request, unreached=unreached, cut_short=cut_short)
 
 
 def _first_run(
