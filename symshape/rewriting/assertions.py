@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -16,9 +17,12 @@ from attrs import evolve
 from onnx import TensorProto
 
 import symshape as ss
-from symshape.algebra import Dim, Expr, Truth, Var, terms_of, variables_of
-from symshape.frontends.onnx.metadata import condition_in
+from symshape.algebra import Dim, Expr, Truth, Var, eq, prod, terms_of, text, variables_of
+from symshape.frontends.onnx.metadata import condition_in, recorded_facts
 from symshape.ops.control.sequences import OptionalType, SequenceType
+from symshape.rewriting.analysis.facts import is_static
+from symshape.rewriting.analysis.inference import new_builder
+from symshape.rewriting.interface import Premises, cannot_restate, inputs_of
 from symshape.rewriting.ir.constants import Constant
 from symshape.rewriting.ir.graph import NameSupply, OnnxGraph, OnnxModel, OnnxNode
 from symshape.rewriting.ir.value_info import with_name
@@ -35,13 +39,46 @@ _MULTIPLIED = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorP
 
 
 def is_assertion(name: str) -> bool:
-    """Whether the node of this name was added to check facts."""
-    return name.startswith((_LABEL, _STEM))
+    """Whether the node of this name was added to check facts. A tool may have added a prefix."""
+    return _LABEL in name or _STEM in name
 
 
-def asserted_facts(model: OnnxModel) -> list[str]:
-    names = (node.proto.name for node in model.graph.nodes)
-    return [name.removeprefix(_LABEL) for name in names if name.startswith(_LABEL)]
+def earlier_premises(model: OnnxModel) -> Premises:
+    """The facts that a simplified model records. Those that it checks are the ones relied on.
+
+    Another tool may have renamed or fixed the dims since, so a check's nodes say what its fact is.
+    """
+    checks = (x for x in model.graph.nodes if x.kind == "Gather" and _LABEL in x.proto.name)
+    named = {check.proto.name.partition(_LABEL)[2]: check for check in checks}
+    tested = {fact: _tested_by(model, check, fact) for fact, check in named.items()}
+    facts = (tested.get(fact, fact) for fact in (*recorded_facts(model.source), *tested))
+    recorded = [*dict.fromkeys(filter(None, facts))]
+    return Premises(recorded=recorded, relied_on=[*filter(None, tested.values())])
+
+
+def _tested_by(model: OnnxModel, check: OnnxNode, fact: str) -> str | None:
+    """The fact that a check named after `fact` tests now, or None if that always holds.
+
+    It is still `fact` if a new check of that would compute the same index.
+    """
+    graph, inputs, indices = model.graph, inputs_of(model), [check.inputs[1]]
+    checker = _Checker(graph, inputs, model.opset(graph))
+    with suppress(ss.ShapeError):
+        checker.check(fact)
+        indices.append(checker.nodes[-1].inputs[1])
+    nodes, constants = [*graph.nodes, *checker.nodes], graph.constants | checker.constants
+    graph = evolve(graph, nodes=nodes, constants=constants, results=indices)
+    model = evolve(model, graph=graph.without_dead(lambda _: False))
+    known = Premises().infer_by_specification(model, new_builder())
+    old, *new = map(known.elements, indices)
+    if new == [old] and not (old and is_static(old)):
+        return fact
+    holds = None if old is None else known.prover.simplify(eq(old[0], 0))
+    if holds is False:
+        raise ss.ShapeError(f"the model was simplified for {fact}, which its inputs now break")
+    if holds is None or condition_in(inputs, text(holds)) is None:
+        raise cannot_restate(fact)
+    return None if holds is True else text(holds)
 
 
 def without_assertions(model: OnnxModel) -> OnnxModel:
@@ -50,19 +87,16 @@ def without_assertions(model: OnnxModel) -> OnnxModel:
     added = [node for node in graph.nodes if is_assertion(node.proto.name)]
     if not added:
         return model
-    gates = {x.outputs[0]: x.inputs[0] for x in added if x.proto.name.startswith(_GATE)}
+    gates = {x.outputs[0]: x.inputs[0] for x in added if _GATE in x.proto.name}
     made = {node.outputs[0] for node in added}
     value_info = {name: value for name, value in graph.value_info.items() if name not in made}
     return evolve(model, graph=evolve(graph, value_info=value_info).with_uses_replaced(gates))
 
 
-def with_assertions(model: OnnxModel, facts: Sequence[str], inputs: ss.GraphBuilder) -> OnnxModel:
-    """Add a check for each fact.
-
-    `inputs` declares the model's inputs, and knows none of the facts.
-    """
+def with_assertions(model: OnnxModel, facts: Sequence[str]) -> OnnxModel:
+    """Add a check for each fact."""
     graph, opset = model.graph, model.opset(model.graph)
-    checker = _Checker(graph, inputs, opset)
+    checker = _Checker(graph, inputs_of(model), opset)
     ones = [*map(checker.check, facts)]
     one = functools.reduce(functools.partial(checker.node, "Mul"), ones)
     ends = [*zip(graph.outputs, graph.results, strict=True)]
@@ -110,6 +144,19 @@ def _renamed(graph: OnnxGraph, old: str, new: str) -> OnnxGraph:
     ]
     constants = {name_of(name): constant for name, constant in graph.constants.items()}
     return evolve(graph, nodes=nodes, constants=constants).with_uses_replaced({old: new})
+
+
+def _sides(difference: Dim) -> tuple[Dim, Dim]:
+    """Two formulas that have this difference. Comparing them needs no subtraction.
+
+    That would overflow for `k >= -1` where `k` is INT64_MAX, as the end of a Slice often is.
+    """
+    terms = [(prod(atoms), factor) for atoms, factor in terms_of(difference) if atoms]
+    left = sum(term * factor for term, factor in terms if factor > 0)
+    if isinstance(left, Expr):
+        return left, left - difference
+    right = sum(term * -factor for term, factor in terms)
+    return difference + right, right
 
 
 class _Unsupported(Exception):
@@ -185,11 +232,11 @@ class _Checker:
     def _is_zero(self, name: str) -> str:
         return self.node("Equal", name, self._constant(0))
 
-    def _is_negative(self, name: str) -> str:
-        operands = [name, self._constant(0)]
-        if self._opset < _FIRST_INTEGER_LESS:
-            operands = [self.node("Cast", operand, to=TensorProto.FLOAT) for operand in operands]
-        return self.node("Less", *operands)
+    def _is_less(self, left: str, right: str) -> str:
+        if self._opset >= _FIRST_INTEGER_LESS:
+            return self.node("Less", left, right)
+        operands = self.node("Sub", left, right), self._constant(0)
+        return self.node("Less", *(self.node("Cast", x, to=TensorProto.FLOAT) for x in operands))
 
     def _chosen(self, condition: str, then: str, otherwise: str) -> str:
         gap = self.node("Sub", then, otherwise)
@@ -203,11 +250,11 @@ class _Checker:
             return functools.reduce(join, map(self._is_broken, condition.conds))
         if condition.op not in ("ge", "eq", "ne"):
             raise _Unsupported
-        value = self._number(condition.ints[0])
+        sides = [*map(self._number, _sides(condition.ints[0]))]
         if condition.op == "ge":
-            return self._is_negative(value)
-        is_zero = self._is_zero(value)
-        return is_zero if condition.op == "ne" else self.node("Not", is_zero)
+            return self._is_less(*sides)
+        is_equal = self.node("Equal", *sides)
+        return is_equal if condition.op == "ne" else self.node("Not", is_equal)
 
     def _number(self, formula: Dim) -> str:
         if not isinstance(formula, Expr):
@@ -231,15 +278,15 @@ class _Checker:
 
     def _pair(self, op: str, a: str, b: str) -> str:
         if op == "broadcast":
-            return self._chosen(self._is_zero(self.node("Sub", a, self._constant(1))), b, a)
+            return self._chosen(self.node("Equal", a, self._constant(1)), b, a)
         if op != "floordiv":
-            is_less = self._is_negative(self.node("Sub", a, b))
+            is_less = self._is_less(a, b)
             return self._chosen(is_less, a, b) if op == "min" else self._chosen(is_less, b, a)
         if b not in self.constants:  # Dividing by zero may kill the runtime.
             b = self.node("Add", b, self._integer(self._is_zero(b)))
         quotient = self.node("Div", a, b)  # It rounds towards zero.
         rest = self.node("Sub", a, self.node("Mul", quotient, b))
-        was_rounded_up = self._is_negative(self.node("Mul", rest, b))
+        was_rounded_up = self._is_less(self.node("Mul", rest, b), self._constant(0))
         return self.node("Sub", quotient, self._integer(was_rounded_up))
 
     def _variable(self, variable: Var) -> str:

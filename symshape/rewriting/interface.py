@@ -11,10 +11,11 @@ from attrs import evolve, frozen
 import symshape as ss
 from symshape.algebra import Cond, Dim, Truth, Variable, substitute, text, variables_of
 from symshape.api.declaring import ShapeLike
-from symshape.frontends.onnx.inputs import declare_inputs, formula_names
+from symshape.engine.ir.types import dims_in
+from symshape.frontends.onnx.inputs import declare_inputs, formula_names, loose_sizes
 from symshape.frontends.onnx.metadata import condition_in, restated
 from symshape.ops.onnx.caution import Caution
-from symshape.rewriting.analysis.facts import GraphFacts
+from symshape.rewriting.analysis.facts import GraphFacts, is_static
 from symshape.rewriting.analysis.inference import RepeatedInference, Root, infer, new_builder
 from symshape.rewriting.analysis.onnx_inference import shapes_by_onnx
 from symshape.rewriting.ir.graph import NameSupply, OnnxGraph, OnnxModel
@@ -117,7 +118,8 @@ def apply_declarations(
 ) -> tuple[OnnxModel, Premises]:
     """Give the inputs the user's `shapes`, and write each dim that a fact fixes as a number.
 
-    `earlier` holds the facts that the model already records.
+    `earlier` holds the facts that the model already records. Raises ShapeError if one that a
+    rewrite has used cannot be stated for the new inputs.
     """
     if not shapes and not facts and not earlier.recorded:
         return model, Premises()
@@ -125,12 +127,15 @@ def apply_declarations(
     own = _request_inputs(graph)
     view = _builder_with(own, shapes)
     engine, carried = view.engine, restated(earlier.recorded, own, view)
+    if lost := {*earlier.relied_on} - carried.keys():
+        raise cannot_restate(min(lost))
     # The dims of the other recorded facts are numbers by now. The user may repeat such a fact.
     enforced = [fact for fact in earlier.recorded if fact not in carried]
     facts = [f for f in facts if f not in enforced or condition_in(view, f) is not None]
     stated = {fact: condition_in(view, fact) for fact in (*filter(None, carried.values()), *facts)}
     engine.assume(*stated)
     inputs = [_redeclared(value, engine, value.name in shapes) for value in graph.inputs]
+    inputs = _with_loose_sizes_open(inputs, view)
     for value in inputs:
         _check_default(value, graph)
     changed = evolve(model, graph=evolve(graph, inputs=inputs))
@@ -150,6 +155,13 @@ def apply_declarations(
     relied_on = {reworded[new] for fact in earlier.relied_on if (new := carried.get(fact))}
     premises = Premises(usable, recorded, relied_on.intersection(usable), redefines_dims)
     return without_sizes(changed) if redefines_dims else changed, premises
+
+
+def cannot_restate(fact: str) -> ss.ShapeError:
+    return ss.ShapeError(
+        f"the model was simplified for {fact}, which cannot be checked on these inputs; "
+        "start from the model as it was before that"
+    )
 
 
 def _with_numbers(fact: str, condition: Truth | None, fixed: Mapping[Variable, int]) -> str:
@@ -172,6 +184,27 @@ def _redeclared(
     return with_dims(
         value, [n if isinstance(n, int) else m for n, m in zip(sizes, names, strict=True)]
     )
+
+
+def _with_loose_sizes_open(
+    inputs: list[onnx.ValueInfoProto], view: ss.GraphBuilder
+) -> list[onnx.ValueInfoProto]:
+    """Fixing `past` does not fix a size named `past + 1`, unless all other sizes are fixed too.
+
+    Real decoders are fed longer masks than that. The size gets a plain name, as `past` is gone.
+    """
+    loose, shapes = loose_sizes(view.inputs.values()), [*map(declared_dims, inputs)]
+    if not loose or is_static(size for dims in shapes for size in dims or ()):
+        return inputs
+    names, opened = NameSupply(view.variables), []
+    plain: dict[Dim, str] = {}
+    for value, dims in zip(inputs, shapes, strict=True):
+        sizes = dims and [*dims]
+        for axis, size in enumerate(dims_in(view.inputs[value.name]) or ()):
+            if sizes and size in loose and isinstance(sizes[axis], int):
+                sizes[axis] = plain.setdefault(size, names.fresh(f"{value.name}_dim{axis}"))
+        opened.append(value if sizes == dims else with_dims(value, sizes))
+    return opened
 
 
 def _check_default(value: onnx.ValueInfoProto, graph: OnnxGraph) -> None:

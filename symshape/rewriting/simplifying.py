@@ -14,14 +14,14 @@ import symshape as ss
 from symshape.api.builder import collector_paused
 from symshape.api.declaring import ShapeLike
 from symshape.frontends.facts import stated_facts
-from symshape.frontends.onnx.metadata import condition_in, record_facts, recorded_facts
+from symshape.frontends.onnx.metadata import condition_in, record_facts
 from symshape.frontends.onnx.storage import Source
 from symshape.frontends.onnx.weights import MAX_FILE_BYTES
 from symshape.rewriting.analysis.effects import without_dead_nodes
 from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.analysis.inference import new_builder
 from symshape.rewriting.analysis.onnx_inference import OnnxInference
-from symshape.rewriting.assertions import asserted_facts, with_assertions, without_assertions
+from symshape.rewriting.assertions import earlier_premises, with_assertions, without_assertions
 from symshape.rewriting.barriers import (
     with_branch_shapes_hidden,
     with_optimiser_barriers,
@@ -29,10 +29,16 @@ from symshape.rewriting.barriers import (
 )
 from symshape.rewriting.batch.freeing import (
     has_batch_named,
+    require_free_batch,
     size_held_by_constants,
     with_free_batch,
 )
-from symshape.rewriting.cutting.ends import with_inputs, with_output_types, with_outputs
+from symshape.rewriting.cutting.ends import (
+    facts_on_starts,
+    with_inputs,
+    with_output_types,
+    with_outputs,
+)
 from symshape.rewriting.cutting.pushing import with_slices
 from symshape.rewriting.cutting.selections import Cut, listed, read_cut
 from symshape.rewriting.interface import (
@@ -97,7 +103,7 @@ class Simplified:
         """The model as an outline, whose large tensors `model.weights` can fill in or write."""
         model = self.model
         if self.checked:
-            model = with_assertions(model, self.checked, inputs_of(model))
+            model = with_assertions(model, self.checked)
         proto = write_model(model)
         record_facts(proto, self.premises.recorded)
         return proto
@@ -131,11 +137,9 @@ def simplify(
         if model.functions and (free_batch is not None or (cut is not None and cut.has_slices)):
             model = read_model(with_functions_inlined(source))
         options = Options(fuses=fuse, moves_weights=moves_weights)
-        asserted = asserted_facts(model)
-        recorded = [*dict.fromkeys([*recorded_facts(source.model), *asserted])]
-        earlier = Premises(recorded=recorded, relied_on=asserted)
+        earlier = earlier_premises(model)
         if not inputs:
-            assumed = [fact for fact in assumed if fact not in recorded]
+            assumed = [fact for fact in assumed if fact not in earlier.recorded]
         uncut = model = without_assertions(model)
         before_cut: list[str] = []
         if cut is not None:
@@ -153,7 +157,10 @@ def simplify(
         original = without_dead_nodes(model)
         stated = _split_facts(original, inputs or {}, assumed, free_batch, earlier)
         model, premises = apply_declarations(original, inputs or {}, stated.on_original, earlier)
-        if free_batch is not None and not has_batch_named(model.graph, free_batch):
+        if free_batch is not None and has_batch_named(model.graph, free_batch):
+            others = [fact for fact in premises.facts if not _mentions(fact, free_batch)]
+            require_free_batch(model, Premises(others), free_batch)
+        elif free_batch is not None:
             model, _ = run_rounds(
                 model, premises, evolve(options, rewrites_layout=False, fuses=False)
             )
@@ -199,14 +206,16 @@ def _cut_out(
     if cut.starts or cut.has_slices:
         premises = evolve(premises, relied_on=premises.facts)
     if cut.starts:
-        model = with_inputs(model, premises.infer(model), cut)
-        inputs = inputs_of(model)
-        kept = [fact for fact in premises.facts if condition_in(inputs, fact) is not None]
+        known = premises.infer(model, builder := new_builder())
+        model = with_inputs(model, known, cut)
+        kept = facts_on_starts(premises.facts, builder, known, inputs_of(model))
         premises = Premises(kept, kept, kept)
     if cut.has_slices:  # A slice moves further once sizes no longer come from inner tensors.
         model = _best_accepted(model, model, premises, options, model).model
         model = with_slices(model, premises, cut.kept)
-    known = premises.infer(model)
+    # The types of the outputs may rest only on facts that are checked.
+    checked = [fact for fact in premises.facts if fact in premises.relied_on]
+    known = evolve(premises, facts=checked).infer(model)
     known.constants = model.graph.constants
     model = with_output_types(model, known, cut.kept, original)
     model = with_true_annotations(model, known, fixes, redefines_dims)

@@ -33,7 +33,7 @@ def test_the_report_says_what_went_what_remains_and_what_would_help(simplify, tm
     assert "compute sizes from dims that are not set" in said
     assert f"--assume 'batch >= 1' would remove {after - 2} more nodes" in said
     assert "7 nodes before, 2 after" in simplify(HEADS, "--assume", "batch >= 1", "--unchecked")[1]
-    assert "8 of its nodes check batch >= 1" in simplify(HEADS, "--assume", "batch >= 1")[1]
+    assert "7 of its nodes check batch >= 1" in simplify(HEADS, "--assume", "batch >= 1")[1]
     assert "of its nodes check batch >= 1" in simplify(HEADS, "--assume", "batch >= 1")[1]
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import onnx
@@ -13,7 +14,6 @@ from symshape.frontends.onnx.metadata import recorded_facts
 from symshape.frontends.onnx.storage import load
 from symshape.rewriting import simplify_onnx
 from symshape.rewriting.assertions import with_assertions
-from symshape.rewriting.interface import inputs_of
 from symshape.rewriting.ir.reading import read_model
 from symshape.rewriting.ir.writing import write_model
 from tests.oracles.sessions import new_session
@@ -107,7 +107,7 @@ def test_the_length_of_a_sequence_is_checked():
 )
 def test_checks_agree_with_python(fact, opset):
     plain = read_model(load(model("g (float[n] x, int64 k) => (float[n] y) { y = Neg(x) }", opset)))
-    session = next(sessions(write_model(with_assertions(plain, [fact], inputs_of(plain)))))
+    session = next(sessions(write_model(with_assertions(plain, [fact]))))
     for n, k in itertools.product(range(6), range(-4, 4)):
         feeds = {"x": np.ones(n, "f4"), "k": np.array(k)}
         if eval(fact, {"n": n, "k": k}):
@@ -172,3 +172,77 @@ def test_assume_takes_the_text_of_the_command_line():
     assert recorded_facts(simplify_onnx(original, assume=facts)) == ["a == 1", "b == 2"]
     assert str(ss.from_onnx(original, assume=facts).outputs[0].shape) == "[1, 2]"
     ss.check_shapes(lambda x: x.reshape(2), "a, b", assume=facts, library="numpy")
+
+
+def checks(proto):
+    return [
+        node.name.partition("requires ")[2] for node in proto.graph.node if "requires" in node.name
+    ]
+
+
+@pytest.mark.parametrize("fact", ["k >= -1", "k >= 1", "k <= 4", "k != 0"])
+def test_a_check_does_not_overflow(fact):
+    plain = read_model(load(model("g (int64 k) => (int64 y) { y = Abs(k) }")))
+    session = next(sessions(write_model(with_assertions(plain, [fact]))))
+    for k in (2**63 - 1, -(2**63)):
+        with nullcontext() if eval(fact) else pytest.raises(Exception, match="symshape requires"):
+            session.run(None, {"k": np.array(k)})
+
+
+def test_a_check_survives_the_edits_of_other_tools():
+    assert checks(simplify_onnx(onnx.compose.add_prefix(clipped(), "part/"))) == ["n <= 4"]
+    edited = clipped()
+    dim = edited.graph.input[0].type.tensor_type.shape.dim[0]
+    dim.dim_param = "m"
+    assert checks(again := simplify_onnx(edited)) == recorded_facts(again) == ["m <= 4"]
+    dim.dim_value = 3
+    assert checks(again := simplify_onnx(edited)) == recorded_facts(again) == []
+    dim.dim_value = 5
+    with pytest.raises(ss.ShapeError, match="simplified for n <= 4, which its inputs now break"):
+        simplify_onnx(edited)
+
+
+def test_a_check_follows_its_axis_when_two_dims_swap_names():
+    original = model(CLIPPED.format("float").replace("[n]", "[n,m]").replace("[?]", "[?,?]"))
+    edited = simplify_onnx(original, assume="n <= 4")
+    first, second = edited.graph.input[0].type.tensor_type.shape.dim
+    first.dim_param, second.dim_param = "m", "n"
+    assert checks(simplify_onnx(edited)) == ["m <= 4"]
+
+
+def test_inputs_on_which_a_fact_cannot_be_checked_are_refused():
+    with pytest.raises(ss.ShapeError, match="n <= 4, which cannot be checked"):
+        simplify_onnx(clipped(), inputs={"x": "..."})
+
+
+def test_a_mask_named_like_a_formula_is_fixed_only_in_a_static_model():
+    original = model("""g (float[past] cache, float[seq] x, float[t] mask) => (float[?] y)
+        { keys = Concat<axis=0>(cache, x)  y = Add(keys, mask) }""")
+    original.graph.input[2].type.tensor_type.shape.dim[0].dim_param = "past + 1"
+    simple = simplify_onnx(original, assume="past == 2")
+    feeds = {name: np.ones(n, "f4") for name, n in {"cache": 2, "x": 3, "mask": 5}.items()}
+    assert next(sessions(simple)).run(None, feeds)[0].shape == (5,)
+    assert simplify_onnx(simple) == simple
+    static = simplify_onnx(original, assume="past == 2, seq == 1")
+    assert static.graph.input[2].type.tensor_type.shape.dim[0].dim_value == 3
+
+
+DOUBLED = """g (float[n] x, float[m] z) => (float[?] y) <int64[1] a = {0}, int64[1] b = {8}> {
+    t = Concat<axis=0>(x, x)  r = Slice(t, a, b)  u = Concat<axis=0>(x, z)  y = Neg(r) }"""
+
+
+def test_a_fact_on_a_dim_that_a_cut_removes_is_checked_on_the_new_inputs():
+    back = simplify_onnx(simplify_onnx(model(DOUBLED), assume="n <= 4"), start="t")
+    for session in sessions(back):
+        assert session.run(None, {"t": np.ones(8, "f4")})[0].shape == (8,)
+        with pytest.raises(Exception, match="symshape requires inner_n <= 8"):
+            session.run(None, {"t": np.ones(10, "f4")})
+    assert not recorded_facts(simplify_onnx(model(DOUBLED), assume="m <= 4", start="t"))
+    with pytest.raises(ss.ShapeError, match="n % 32 == 0 cannot be checked on the tensors"):
+        simplify_onnx(model(DOUBLED.replace("Neg(r)", "Neg(u)")), assume="n % 32 == 0", start="u")
+
+
+def test_a_kept_tensor_is_not_declared_by_a_fact_that_is_not_checked():
+    front = simplify_onnx(model(DOUBLED), assume="n >= 4", keep="r")
+    size = front.graph.output[0].type.tensor_type.shape.dim[0].dim_param
+    assert not checks(front) and [eval(size, {"n": n}) for n in (1, 5)] == [2, 8]

@@ -392,3 +392,28 @@ def test_a_random_model_is_freed_or_refused():
         with suppress(ss.ShapeError):
             freed += bool(freed_axes(static))
     assert freed >= 0.1 * len(seeds)
+
+
+NAMED = """g (float[batch,4] x) => (float[{}] y)
+    <int64[2] row = {{1, -1}}, int64[1] one = {{1}}> {{ {} }}"""
+NOISY = "r = RandomNormal<shape=[1,4]>() y = Add(x, r)"
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("t = Transpose(x) r = Reshape(t, row) y = ReduceSum(r, one)", "ReduceSum 'y'"),
+        ("y = Softmax<axis=0>(x)", "Softmax 'y'"),
+        (NOISY, "RandomNormal 'r' draws numbers that all items share"),
+    ],
+)
+def test_a_named_batch_that_is_not_free_is_refused(body, cause):
+    with pytest.raises(ss.ShapeError, match=cause):
+        simplify_onnx(model(NAMED.format("?,?", body)), free_batch="batch")
+
+
+@pytest.mark.parametrize(("output", "facts"), [("1,4", ()), ("?,?", "batch == 1")])
+def test_an_annotation_or_a_fact_gives_the_size_of_a_named_batch(output, facts):
+    free = simplify_onnx(model(NAMED.format(output, NOISY)), free_batch="batch", assume=facts)
+    (y,) = run(free, {"x": np.zeros((3, 4), "f4")})
+    assert len(np.unique(y)) == 12

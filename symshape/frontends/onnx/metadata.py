@@ -43,7 +43,7 @@ def restated(
 
     A dim is replaced by whatever now stands on its axis. A fact maps to None if that makes it
     trivially true. A fact is omitted if the file has fixed its dims to numbers, since the runtime
-    then enforces it.
+    then enforces it, or if nothing stands for one of its dims now.
     """
     own = GraphBuilder()
     declare_inputs(own, inputs, {}, {value.name for value in inputs} - builder.inputs.keys())
@@ -51,9 +51,9 @@ def restated(
     found: dict[str, str | None] = {}
     for fact in facts:
         old = condition_in(own, fact)
-        if not isinstance(old, Cond):
+        if not isinstance(old, Cond) or not meanings.keys() >= variables_of(old):
             continue
-        new = substitute(old, meanings) if meanings.keys() >= variables_of(old) else True
+        new = substitute(old, meanings)
         if new is False:
             raise ShapeError(f"the model was simplified for {fact}, which these inputs break")
         found[fact] = None if new is True else fact if text(new) == text(old) else text(new)

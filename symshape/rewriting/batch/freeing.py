@@ -17,7 +17,7 @@ import symshape as ss
 from symshape.algebra import Dim, Var, variables_of
 from symshape.analysis.access import condition_of, workspace_of
 from symshape.analysis.regions.dataflow import Dataflow
-from symshape.analysis.regions.locality import Locality, Place
+from symshape.analysis.regions.locality import Locality, Obstacle, Place, Unplaced
 from symshape.rewriting.analysis.axes import AxisAnalysis
 from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.analysis.inference import new_builder
@@ -28,6 +28,7 @@ from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel
 from symshape.rewriting.ir.value_info import DeclaredSize, declared_dims, with_dims
 
 _OLDEST_OPSET = 8  # This is the first opset that has Expand.
+_SETS_SIZES = ("Reshape", "Flatten", "Resize", "Slice")
 
 
 def has_batch_named(graph: OnnxGraph, name: str) -> bool:
@@ -38,8 +39,8 @@ def has_batch_named(graph: OnnxGraph, name: str) -> bool:
 def size_held_by_constants(graph: OnnxGraph, facts: GraphFacts, name: str) -> int | None:
     """The batch size that a model's constants fix, although its inputs name the batch dim.
 
-    That is so if the batch has a largest legal size, or if a Reshape, Resize or Slice gives the
-    batch's axis a size that does not grow with it.
+    That is so if the batch has a largest legal size, if a node gives the batch's axis a size that
+    does not grow with it, or if an annotation has a number there.
     """
 
     def leading(tensor: str) -> Dim | None:
@@ -52,8 +53,14 @@ def size_held_by_constants(graph: OnnxGraph, facts: GraphFacts, name: str) -> in
     batch = next(leading(v.name) for v in graph.inputs if (declared_dims(v) or [None])[0] == name)
     sizes = [batch]
     for node in graph.nodes:
-        if node.kind in ("Reshape", "Resize", "Slice") and leading(node.inputs[0]) == batch:
+        if node.kind in _SETS_SIZES and leading(node.inputs[0]) == batch:
             sizes.append(leading(node.outputs[0]))
+    for tensor, value in (
+        *zip(graph.results, graph.outputs, strict=True),
+        *graph.value_info.items(),
+    ):
+        pairs = zip(declared_dims(value) or (), facts.shape(tensor) or (), strict=False)
+        sizes += [number for number, size in pairs if isinstance(number, int) and size == batch]
     return next(filter(None, map(greatest, sizes)), None)
 
 
@@ -91,6 +98,14 @@ def with_free_batch(model: OnnxModel, premises: Premises, name: str) -> OnnxMode
             return freed
     count = f"{len(pins)} node{'s pin' if len(pins) > 1 else ' pins'}"
     raise ss.ShapeError("\n  ".join([f"cannot free the batch: {count} it at {size}", *pins]))
+
+
+def require_free_batch(model: OnnxModel, premises: Premises, name: str) -> None:
+    """Raise ShapeError unless a model that names its batch computes each item by itself."""
+    if pins := [*_unproven(model, premises, None, name)]:
+        advice = f"If its constants hold one batch size, give that with --set {name}=SIZE."
+        lines = "\n  ".join([f"cannot free the batch: {name} is a dim, but is not free", *pins])
+        raise ss.ShapeError(f"{lines}\n{advice}")
 
 
 def _batch_size(graph: OnnxGraph, name: str) -> tuple[int, dict[str, list[DeclaredSize]]]:
@@ -169,12 +184,13 @@ def _declared(
 
 
 def _unproven(
-    freed: OnnxModel, premises: Premises, positions: Mapping[str, Position], name: str
+    freed: OnnxModel, premises: Premises, positions: Mapping[str, Position] | None, name: str
 ) -> Iterator[str]:
     """The reasons why the freed model is not proven to compute each item by itself.
 
     At the export's size, an operator may look harmless that is not at others. An example is a
-    normalisation in groups of one channel, if the batch lies along the channels.
+    normalisation in groups of one channel, if the batch lies along the channels. `positions` says
+    where the outputs must have the batch, if that is known.
     """
     builder = ss.GraphBuilder()
     try:
@@ -194,12 +210,22 @@ def _unproven(
         return
     steps = flow.ancestors(freed.graph.results)
     locality = Locality(flow, batch, steps)
-    # Each item is meant to draw its own random numbers.
-    blocked = (step.name for step in steps if not step.pattern.access.is_random)
-    obstacles = [str(locality.obstacles[step]) for step in blocked if step in locality.obstacles]
+    obstacles = []
+    for step in (step for step in steps if step.name in locality.obstacles):
+        if step.pattern.access.is_random and step.pattern.has_rule:
+            # Each item is meant to draw its own random numbers.
+            if not isinstance(locality.state(step.name), Place):
+                obstacles.append(str(Obstacle(step.node, "draws numbers that all items share")))
+        # Following the batch has shown that an unknown node, which may be random, reads no item.
+        elif positions is None or not step.pattern.access.is_random:
+            obstacles.append(str(locality.obstacles[step.name]))
     yield from dict.fromkeys(obstacles)
     for value, result in zip(freed.graph.outputs, freed.graph.results, strict=True):
         state = locality.state(result)
         found = (state.axis, state.outer) if isinstance(state, Place) else None
-        if not obstacles and found != positions.get(result):
+        if positions is None:
+            is_right = state is Unplaced.NOT_AT_ALL if found is None else found[1] == 1
+        else:
+            is_right = found == positions.get(result)
+        if not obstacles and not is_right:
             yield f"the output {value.name!r}: it is not proven to hold one item after another"

@@ -9,7 +9,22 @@ import onnx
 from attrs import evolve
 from onnx import helper
 
-from symshape.algebra import Dim, ShapeError, Var, text, variables_of
+from symshape.algebra import (
+    Cond,
+    Dim,
+    ShapeError,
+    Var,
+    Variable,
+    eq,
+    substitute,
+    text,
+    variables_of,
+)
+from symshape.algebra.constraints.minimize import minimize
+from symshape.algebra.projection import projections_of
+from symshape.api.builder import GraphBuilder
+from symshape.engine.ir.types import dims_in
+from symshape.frontends.onnx.metadata import condition_in
 from symshape.rewriting.analysis.facts import GraphFacts, is_static
 from symshape.rewriting.cutting.selections import Cut, Selection
 from symshape.rewriting.editor import Editor, Namespace
@@ -125,6 +140,38 @@ def with_inputs(model: OnnxModel, facts: GraphFacts, cut: Cut) -> OnnxModel:
     constants = graph.constants | editor.constants
     graph = evolve(graph, inputs=inputs, nodes=nodes, constants=constants, defaults=defaults)
     return evolve(model, graph=_without_annotations(graph, inner).without_dead(lambda _: False))
+
+
+def facts_on_starts(
+    facts: Sequence[str], old: GraphBuilder, known: GraphFacts, new: GraphBuilder
+) -> list[str]:
+    """Restate facts about the `old` inputs for the `new` ones, whose old shapes are `known`.
+
+    A fact about a dim that is gone becomes the condition that this dim has a value which meets it
+    and gives the new inputs their sizes. So `n <= 4` becomes `inner_n <= 8` for a tensor of `2*n`.
+    """
+    kept = [fact for fact in facts if condition_in(new, fact) is not None]
+    lost = {condition_in(old, fact): fact for fact in facts if fact not in kept}
+    meanings: dict[Variable, Dim] = {
+        variable: same
+        for name, variable in new.variables.items()
+        if isinstance(same := old.variables.get(name), Var)
+    }
+    for name, value in new.inputs.items():
+        pairs = zip(dims_in(value) or (), known.shape(name) or (), strict=False)
+        meanings |= {size: formula for size, formula in pairs if isinstance(size, Var)}
+    ties = (eq(size, formula) for size, formula in meanings.items() if isinstance(size, Var))
+    conditions = [condition for condition in (*lost, *ties) if isinstance(condition, Cond)]
+    for group in projections_of(conditions, meanings, known.prover.range_of):
+        if restated := [lost[condition] for condition in group.conditions if condition in lost]:
+            parts = [part for part, _ in minimize(new.facts, [group.test])]
+            if not group.is_exact and not all(known.holds(substitute(x, meanings)) for x in parts):
+                raise ShapeError(
+                    f"{', '.join(restated)} cannot be checked on the tensors to start at; "
+                    "cut a model without that fact, and state facts about the new inputs' dims"
+                )
+            kept += map(text, parts)
+    return kept
 
 
 def _nodes_after(
