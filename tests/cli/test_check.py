@@ -2,7 +2,10 @@
 
 import json
 
+import onnx
 import pytest
+
+from tests.rewriting.models import model
 
 DECODER = "tests/data/models/gpt2-ts.onnx"  # It has 64 positions.
 RANGE = "1 <= batch <= 64, seq >= 1, total == past + seq"
@@ -40,3 +43,11 @@ def test_check_against_an_older_model(run, tmp_path):
 def test_check_names_what_is_wrong_with_its_flags(run, flags, cause):
     status, _, error = run("check", DECODER, *flags)
     assert status == 1 and cause in error and "internal" not in error
+
+
+def test_a_proof_names_the_defaults_that_it_rests_on(run, tmp_path):
+    text = "g (float[n] x{}) => (float[?] y) {} {{ y = Tile(x, k) }}"
+    onnx.save(model(text.format(", int64[1] k = {2}", "")), old := tmp_path / "old.onnx")
+    onnx.save(model(text.format("", "<int64[1] k = {2}>")), new := tmp_path / "new.onnx")
+    assert "provided that k_is_default" in run("check", old, "--accepts", "n <= 8")[1]
+    assert "provided that no request gives 'k'" in run("check", new, "--against", old)[1]

@@ -38,6 +38,7 @@ from symshape.analysis.proofs.partition import (
     Undecided,
 )
 from symshape.api.reasoning import condition_of
+from symshape.api.reports import default_limits
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir.types import TensorType, Value, dims_in, shape_text
 from symshape.engine.messages import joined_with_and
@@ -90,7 +91,7 @@ def check_accepts(engine: SymbolEngine, facts: Sequence[str]) -> Verdict:
                 yield _undecided(part)
         lookups = find_lookups(engine)
         yield from _overruns(lookups, requests)
-        yield Verdict("proved", rests_on=_premises(lookups))
+        yield Verdict("proved", rests_on=[*_premises(lookups), *_kept_defaults(root)])
 
     return _overall(findings())
 
@@ -170,6 +171,11 @@ def _premises(lookups: Lookups) -> list[str]:
         places = joined_with_and(labels, limit=1)
         premises.append(f"the computed indices stay within their axes at {places}")
     return premises
+
+
+def _kept_defaults(root: Specialization) -> list[str]:
+    """The limit `<name>_is_default` for each default whose elements the formulas use."""
+    return [text(limit.condition) for limit in default_limits(root.graph)]
 
 
 # Requests
@@ -295,6 +301,11 @@ class _Comparison:
         shared = _premises(self._old_lookups)
         added = [premise for premise in _premises(self._new_lookups) if premise not in shared]
         yield Verdict("proved", rests_on=added)
+        new, old = self._new.root, self._old.root
+        yield Verdict("proved", rests_on=[*_kept_defaults(new), *_kept_defaults(old)])
+        if gone := [repr(n) for n in old.defaults if n not in new.defaults and n not in new.inputs]:
+            premise = f"no request gives {joined_with_and(gone, limit=3)}, as the old model allowed"
+            yield Verdict("proved", rests_on=[premise])
         if names := ", ".join(variable.name for variable in self._data_sizes):
             yield Verdict("proved", rests_on=[f"the data give both models the same {names}"])
 

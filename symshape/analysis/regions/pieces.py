@@ -225,7 +225,14 @@ class PiecePlan:
         """The values that a request gives to variables. Raises ShapeError if it is not legal."""
         if not isinstance(request, Mapping):
             raise TypeError(f"the feeds must be a dict by input name, not {type(request).__name__}")
-        _, point = solve(self._dispatcher, request)
+        specialization, point = solve(self._dispatcher, request)
+        root = self._dispatcher.root
+        for name in (name for name in root.defaults if name not in root.inputs):
+            if specialization.values[name] != root.values[name]:
+                raise ShapeError(
+                    f"the pieces were planned for the default of {name!r}; "
+                    "to give it other elements, declare it as an input with inputs="
+                )
         for name, local in self._dims.items():
             if local.locality.dim not in point:
                 inputs = " or ".join(map(repr, local.inputs))

@@ -41,3 +41,11 @@ def test_a_default_of_open_shape_is_an_input(declared):
     proto = model(f"g ({declared} k) => (float[] y) <float[2] k = {{1, 2}}> {{ y = Neg(k) }}")
     program = ss.from_onnx(proto).compile()
     assert (program({})["y"], program({"k": (5,)})["y"]) == ((2,), (5,))
+
+
+def test_pieces_refuse_a_request_that_overrides_a_default():
+    proto = model("g (float[n] x, int64[2] k = {0, 0}) => (float[?] y) { y = Pad(x, k) }")
+    plan, x = ss.plan_pieces(ss.from_onnx(proto), n=2), np.ones(4, "f4")
+    assert len(plan.pieces(x=x)) == len(plan.pieces(x=x, k=np.array([0, 0]))) == 2
+    with pytest.raises(ss.ShapeError, match="planned for the default of 'k'"):
+        plan.pieces(x=x, k=np.array([1, -1]))
