@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from pathlib import Path
 from attrs import frozen
 
 from symshape.algebra import ShapeError
+from symshape.api.declaring import ShapeLike
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.messages import suggestions
 from symshape.frontends.facts import stated_facts
@@ -49,8 +50,8 @@ class Model:
         """An ONNX model without its weights. It is read only once."""
         return storage.load(self.path)
 
-    def infer(self) -> SymbolEngine:
-        """Read the model and infer its shapes."""
+    def infer(self, shapes: Mapping[str, ShapeLike] = {}) -> SymbolEngine:
+        """Read the model and infer its shapes. `--input` overrides the inputs' `shapes`."""
         new_names, facts = self._new_names(), stated_facts(self.facts)
         if self.is_torch:
             if self.inputs:
@@ -61,7 +62,7 @@ class Model:
         else:  # A fact that uses a new name has to wait until the size has been renamed.
             late = [fact for fact in facts if {*re.findall(r"\w+", fact)} & {*new_names.values()}]
             early = [fact for fact in facts if fact not in late]
-            engine = build(self.source, self.input_shapes(), early)
+            engine = build(self.source, {**shapes, **self.input_shapes()}, early)
         for old, new in new_names.items():
             size = engine.parse(old)
             if not isinstance(size, IntSymbol):

@@ -17,7 +17,20 @@ from attrs import evolve
 from onnx import TensorProto
 
 import symshape as ss
-from symshape.algebra import Dim, Expr, Truth, Var, eq, prod, terms_of, text, variables_of
+from symshape.algebra import (
+    Dim,
+    Expr,
+    Truth,
+    Var,
+    all_of,
+    eq,
+    negate,
+    prod,
+    terms_of,
+    text,
+    variables_of,
+)
+from symshape.engine.derived import undefined_when
 from symshape.frontends.onnx.metadata import condition_in, recorded_facts
 from symshape.ops.control.sequences import OptionalType, SequenceType
 from symshape.rewriting.analysis.facts import is_static
@@ -188,7 +201,8 @@ class _Checker:
             condition = condition_in(self._inputs, fact)
             if condition is None or self._opset < _OLDEST_OPSET:
                 raise _Unsupported
-            index = self._integer(self._is_broken(condition))
+            is_defined = negate(undefined_when(condition))  # Dividing by zero breaks a fact.
+            index = self._integer(self._is_broken(all_of([is_defined, condition])))
         except (_Unsupported, OverflowError):
             raise ss.ShapeError(
                 f"a rewrite relies on {fact}, but nodes of opset {self._opset} cannot check that; "

@@ -1,6 +1,7 @@
 """No command destroys a model, and no damaged file gives a traceback."""
 
 import random
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -82,3 +83,14 @@ def test_damaged_files(run, tmp_path):
         assert "internal error" not in err, report.name
         statuses.append(status)
     assert min(statuses.count(0), statuses.count(1)) > len(statuses) / 5
+
+
+def test_the_weights_of_a_neighbour_are_not_overwritten_or_supplied(run, stored, tmp_path):
+    path, weights = stored
+    shutil.copytree(tmp_path, other := tmp_path / "other", ignore=lambda *_: ["other"])
+    status, _, err = run("infer", path, "-o", theirs := other / weights.name)
+    assert status == 1 and "another model's weights" in err
+    assert theirs.read_bytes() == weights.read_bytes()
+    theirs.unlink()
+    assert run("infer", path, "-o", other / "new.onnx")[0] == 0
+    assert not theirs.exists() and onnx.load(other / "new.onnx").graph.initializer[0].raw_data

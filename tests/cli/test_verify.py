@@ -195,3 +195,18 @@ def test_the_trips_that_do_not_fit_the_log_are_named(verify, tmp_path):
     path = saved(model("float[n] x", nodes), tmp_path)
     status, out = verify(path, "--set", "n=200")
     assert status == 0 and "Not compared: the later trips of the loops inside 'y/body'" in out
+
+
+def test_a_branch_that_a_default_rules_out_is_compared_on_sizes_from_the_data(
+    verify, tmp_path, monkeypatch
+):
+    nodes = """y = If(flag) <
+        then_branch = a () => (float[] p) { hits = NonZero(x) f = Cast<to=1>(hits) t = Softsign(f)
+            p = Neg(x) },
+        else_branch = b () => (float[] q) { q = Abs(x) }>"""
+    path = saved(model("float[3] x, bool flag = {0}", nodes), tmp_path)
+    symshape.from_onnx(path)
+    wrong = Rule("ai.onnx::Softsign", lambda op, x: symshape.TensorType([1, x.size + 1], "f4"))
+    monkeypatch.setitem(RULES._rules, wrong.name, [wrong])
+    status, out = verify(path)
+    assert status == 1 and "'y/then_branch/t' is [1, 3], but symshape says [1, 4]" in out

@@ -246,3 +246,9 @@ def test_a_kept_tensor_is_not_declared_by_a_fact_that_is_not_checked():
     front = simplify_onnx(model(DOUBLED), assume="n >= 4", keep="r")
     size = front.graph.output[0].type.tensor_type.shape.dim[0].dim_param
     assert not checks(front) and [eval(size, {"n": n}) for n in (1, 5)] == [2, 8]
+
+
+def test_a_fact_that_divides_by_zero_is_broken():
+    original = model("""g (float[n] x) => (int64[1] y) <int64[1] one = {1}>
+        { s = Shape(x)  y = Min(s, one) }""")
+    assert_enforced(original, "4//n >= 1", *({"x": np.ones(n, "f4")} for n in (2, 0)))

@@ -404,6 +404,7 @@ NOISY = "r = RandomNormal<shape=[1,4]>() y = Add(x, r)"
     [
         ("t = Transpose(x) r = Reshape(t, row) y = ReduceSum(r, one)", "ReduceSum 'y'"),
         ("y = Softmax<axis=0>(x)", "Softmax 'y'"),
+        (f"p = {ints(1, 0, 0, 0)} y = Pad(x, p)", "Pad 'y' moves items"),
         (NOISY, "RandomNormal 'r' draws numbers that all items share"),
     ],
 )

@@ -15,6 +15,7 @@ from symshape.cli.listing import title_of
 from symshape.cli.model import Model
 from symshape.cli.output import print_json, say, show_not_compared, sizes_text
 from symshape.engine.messages import counted
+from symshape.frontends.onnx.inputs import defaults_to_feed
 from symshape.frontends.onnx.verification.verifying import ShapeComparison, verify
 
 _SHOWN = 8  # mismatches of one run; the later ones follow from the first
@@ -32,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     if model.is_torch:
         raise ShapeError("verify runs onnxruntime, so it takes an ONNX model and no .pt2 file")
     values, settings = arguments.fed_values(args.feed), arguments.settings(args.set)
-    engine = model.infer()
+    engine = model.infer(defaults_to_feed(model.source.model, {*values, *settings}))
     inputs = {tensor.name for tensor in engine.inputs}.difference(engine.dims)
     values |= {name: number for name, number in settings.items() if name in inputs}
     sizes = arguments.integers({name: n for name, n in settings.items() if name not in inputs})

@@ -72,7 +72,8 @@ class _ModelLoader:
         context = ReadContext(builder.engine.rules, functions, folder)
         nodes = NodeReader(context, opsets_of(model)).nodes(model.graph)
         stored, recorded = stored_types(model.graph, nodes, folder), recorded_facts(model)
-        declare_values(builder, model, stored, self._inputs, recorded)
+        texts = [fact for fact in (*recorded, *self._facts) if isinstance(fact, str)]
+        declare_values(builder, model, stored, self._inputs, texts)
         if recorded:
             builder.assume(*filter(None, restated(recorded, model.graph.input, builder).values()))
         waiting = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -50,6 +51,19 @@ def declare_values(
     declare_inputs(builder, graph.input, overrides, weights)
     for value in defaults:
         builder.default(value.name, stored[value.name])
+
+
+def defaults_to_feed(model: protos.ModelProto, names: Collection[str]) -> dict[str, list[int]]:
+    """The shapes of the defaults that a check overrides: the flags, and those with these names."""
+    inputs = {value.name for value in model.graph.input if not _may_vary(value.type)}
+    return {
+        tensor.name: tensor.dims[:]
+        for tensor in (
+            model.graph.initializer if model.ir_version >= FIRST_IR_WITH_DEFAULTS else ()
+        )
+        if tensor.name in inputs
+        if tensor.name in names or (tensor.data_type == tensor.BOOL and math.prod(tensor.dims) == 1)
+    }
 
 
 def _is_named(tensor: str, fact: str) -> bool:

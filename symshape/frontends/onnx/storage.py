@@ -181,9 +181,8 @@ def save_with_new_weights(
             raise ShapeError(f"cannot write {destination}: {error}") from None
         moves = {file: destination.with_name(file.name) for file in draft.parent.iterdir()}
         for target in moves.values():
-            refuse_overwriting(weights, target)
-            if source.path and is_same_file(target, source.path):
-                raise ShapeError(f"{target} is the model itself; name another file")
+            if any(is_same_file(target, own) for own in (*weights, source.path) if own):
+                raise ShapeError(f"cannot write {target}: it holds the model or its weights")
         _refuse_foreign_files(moves, destination)
         draft.write_bytes(b"".join(_serialised(model, source.weights, destination)))
         for file, target in moves.items():
@@ -192,11 +191,10 @@ def save_with_new_weights(
 
 def _refuse_foreign_files(moves: Mapping[Path, Path], destination: Path) -> None:
     """New weights may overwrite an identical file, or one that only the replaced model uses."""
+    replaceable = {*_weights_of(destination)} - _weights_of_neighbours(destination)
     for file, target in moves.items():
-        if target.exists() and not _is_copy(target, file):
-            models = {destination, *destination.parent.glob("*.onnx")}
-            if [model for model in models if target in _weights_of(model)] != [destination]:
-                raise ShapeError(f"cannot write {target}: it may hold another model's weights")
+        if target.exists() and target not in replaceable and not _is_copy(target, file):
+            raise ShapeError(f"cannot write {target}: it may hold another model's weights")
 
 
 def _weights_of(path: Path) -> list[Path]:
@@ -204,6 +202,12 @@ def _weights_of(path: Path) -> list[Path]:
     with suppress(ShapeError, OSError):
         return weight_files(load(path)) if path.is_file() else []
     return []
+
+
+def _weights_of_neighbours(path: Path) -> set[Path]:
+    """The weight files that the other models in a file's folder name."""
+    others = (other for other in path.parent.glob("*.onnx") if other.name != path.name)
+    return {file for other in others for file in _weights_of(other)}
 
 
 def _serialised(model: protos.ModelProto, weights: Weights, destination: Path) -> Iterator[bytes]:
@@ -263,9 +267,12 @@ def follow_links(model: protos.ModelProto, path: Path) -> Path:
 
 
 def refuse_overwriting(weights: Sequence[Path], destination: Path) -> None:
-    """Raise ShapeError if the destination is one of these weight files."""
+    """Raise ShapeError if the destination is one of these weight files, or one of a neighbour's."""
     if any(is_same_file(destination, file) for file in weights):
         raise ShapeError(f"cannot write {destination}: it holds the model's weights")
+    may_be_weights = destination.suffix != ".onnx" and destination.is_file()
+    if may_be_weights and destination in _weights_of_neighbours(destination):
+        raise ShapeError(f"cannot write {destination}: it holds another model's weights")
 
 
 def _place_weights(
@@ -336,12 +343,16 @@ def _copied(files: Mapping[str, Path], destination: Path, copies: list[Path]) ->
 
 
 def _place_for(original: Path, destination: Path) -> Path:
-    """A path beside the destination that is free, or that already holds the same weights."""
+    """A path beside the destination that is free, or that already holds the same weights.
+
+    A path is not free if another model names it, as that model would take the new file for its own.
+    """
+    named = _weights_of_neighbours(destination)
     numbered = (f"{original.stem}.{number}{original.suffix}" for number in itertools.count(1))
     return next(
         target
         for target in map(destination.with_name, itertools.chain([original.name], numbered))
         if target != destination
         and not target.is_symlink()
-        and (not target.exists() or _is_copy(target, original))
+        and (_is_copy(target, original) if target.exists() else target not in named)
     )

@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
 from attrs import evolve
 
 import symshape as ss
-from symshape.algebra import Dim, Var, variables_of
+from symshape.algebra import Dim, Var, eq, variables_of
 from symshape.analysis.access import condition_of, workspace_of
-from symshape.analysis.regions.dataflow import Dataflow
-from symshape.analysis.regions.locality import Locality, Obstacle, Place, Unplaced
+from symshape.analysis.regions.dataflow import Dataflow, Step
+from symshape.analysis.regions.locality import IN_PLACE, Locality, Obstacle, Place, Unplaced
 from symshape.rewriting.analysis.axes import AxisAnalysis
 from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.analysis.inference import new_builder
@@ -104,7 +104,7 @@ def require_free_batch(model: OnnxModel, premises: Premises, name: str) -> None:
     """Raise ShapeError unless a model that names its batch computes each item by itself."""
     if pins := [*_unproven(model, premises, None, name)]:
         advice = f"If its constants hold one batch size, give that with --set {name}=SIZE."
-        lines = "\n  ".join([f"cannot free the batch: {name} is a dim, but is not free", *pins])
+        lines = "\n  ".join([f"cannot free the batch: {name} is not proven to be free", *pins])
         raise ss.ShapeError(f"{lines}\n{advice}")
 
 
@@ -210,16 +210,8 @@ def _unproven(
         return
     steps = flow.ancestors(freed.graph.results)
     locality = Locality(flow, batch, steps)
-    obstacles = []
-    for step in (step for step in steps if step.name in locality.obstacles):
-        if step.pattern.access.is_random and step.pattern.has_rule:
-            # Each item is meant to draw its own random numbers.
-            if not isinstance(locality.state(step.name), Place):
-                obstacles.append(str(Obstacle(step.node, "draws numbers that all items share")))
-        # Following the batch has shown that an unknown node, which may be random, reads no item.
-        elif positions is None or not step.pattern.access.is_random:
-            obstacles.append(str(locality.obstacles[step.name]))
-    yield from dict.fromkeys(obstacles)
+    obstacles = [*_obstacles(locality, steps, is_followed=positions is not None)]
+    yield from dict.fromkeys(map(str, obstacles))
     for value, result in zip(freed.graph.outputs, freed.graph.results, strict=True):
         state = locality.state(result)
         found = (state.axis, state.outer) if isinstance(state, Place) else None
@@ -229,3 +221,25 @@ def _unproven(
             is_right = found == positions.get(result)
         if not obstacles and not is_right:
             yield f"the output {value.name!r}: it is not proven to hold one item after another"
+
+
+def _obstacles(locality: Locality, steps: Sequence[Step], is_followed: bool) -> Iterator[Obstacle]:
+    """The nodes that do not compute each item by itself.
+
+    If the batch `is_followed`, no node reads a window of items, and no unknown one reads any.
+    """
+    for step in steps:
+        if step.pattern.access.is_random and step.pattern.has_rule:
+            # Each item is meant to draw its own random numbers.
+            if not isinstance(locality.state(step.name), Place):
+                yield Obstacle(step.node, "draws numbers that all items share")
+        elif step.name in locality.obstacles and not (
+            is_followed and step.pattern.access.is_random
+        ):
+            yield locality.obstacles[step.name]
+    reshapes, batch = {id(x.node) for x in steps if x.pattern.access.is_reshape}, locality.dim
+    for stage in () if is_followed else locality.stages:
+        is_in_place = id(stage.node) in reshapes or all(x == IN_PLACE for _, x in stage.sources)
+        is_even = locality.flow.facts.holds(eq(stage.size % batch, 0))
+        if stage.node is not None and not (is_in_place and is_even):
+            yield Obstacle(stage.node, "moves items, or reads their neighbours")

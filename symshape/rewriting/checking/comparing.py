@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
 
@@ -18,6 +18,7 @@ from onnx import helper
 import symshape as ss
 from symshape.api.declaring import ShapeLike
 from symshape.frontends.files import write_atomically
+from symshape.frontends.onnx.inputs import defaults_to_feed
 from symshape.frontends.onnx.storage import Source, save
 from symshape.frontends.onnx.structure import clear_inner_sizes, graphs_of
 from symshape.frontends.onnx.verification.feeding import InputGenerator, data_patterns
@@ -72,7 +73,10 @@ def check(
     assert path is not None
     inner = () if cut is None else cut.inner_starts
     inputs = {name: shape for name, shape in inputs.items() if name not in inner}
-    engine = ss.from_onnx(path, inputs=inputs, assume=stated.on_original)
+    defaults = defaults_to_feed(source.model, values)
+    kept = {value.name for value in simplified.graph.input}
+    overridden = {name: shape for name, shape in defaults.items() if name in kept}
+    engine = ss.from_onnx(path, inputs={**overridden, **inputs}, assume=stated.on_original)
     generator, batch = InputGenerator(engine, {}, values), _Batch(simplified, stated.freed)
     multiples = [1]
     if stated.freed is not None:
@@ -92,7 +96,7 @@ def check(
         draws = any(_random_nodes(simplified))
         bodies = _bodies(source.model, engine)
         probes = Probes((*bodies.values(),), (), frozenset(x.name for x in engine.inputs))
-        comparer = _Comparer(runtime, *sessions, batch, draws, cut, program, bodies, probes)
+        comparer = _Comparer(runtime, *sessions, kept, batch, draws, cut, program, bodies, probes)
         for sample in generator.with_edges(generator.samples()):
             for copies in multiples:
                 yield comparer.run(generator, sample, copies)
@@ -197,6 +201,7 @@ class _Comparer:
     runtime: Runtime
     original: Session
     simplified: Session
+    inputs: Collection[str]  # Those of the simplified model.
     batch: _Batch
     draws: bool  # Whether the models draw random numbers.
     cut: Cut | None
@@ -259,9 +264,8 @@ class _Comparer:
     def _after_cut(self, feeds: Feeds, tensors: RunOutputs) -> _ReferenceRun:
         if self.cut is None:
             return _ReferenceRun(feeds, tensors)
-        if starts := self.cut.starts:
-            known = {**feeds, **cast(Feeds, tensors)}
-            feeds = {name: known[name] for name in starts if name in known}
+        known = {**feeds, **cast(Feeds, tensors)} if self.cut.starts else feeds
+        feeds = {name: known[name] for name in self.inputs if name in known}
         kept = {s.output: tensors[s.tensor] for s in self.cut.kept}
         for selection in (selection for selection in self.cut.kept if selection.index):
             kept[selection.output] = np.asarray(

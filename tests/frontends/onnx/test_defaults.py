@@ -49,3 +49,7 @@ def test_pieces_refuse_a_request_that_overrides_a_default():
     assert len(plan.pieces(x=x)) == len(plan.pieces(x=x, k=np.array([0, 0]))) == 2
     with pytest.raises(ss.ShapeError, match="planned for the default of 'k'"):
         plan.pieces(x=x, k=np.array([1, -1]))
+
+
+def test_a_fact_may_name_a_default():
+    assert str(ss.from_onnx(model(TILED), assume="k == 3").tensors["y"].shape) == "[9]"

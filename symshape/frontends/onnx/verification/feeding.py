@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 from attrs import frozen
@@ -20,6 +21,7 @@ from symshape.algebra import (
     Var,
     eq,
     evaluate,
+    ne,
     variables_of,
 )
 from symshape.analysis.access import branches_of, workspace_of
@@ -108,8 +110,9 @@ class InputGenerator:
     def with_edges(self, samples: Sequence[Sample]) -> list[Sample]:
         """These samples, and then each dim at 0 and at 1 where that is legal."""
         base, found = samples[min(1, len(samples) - 1)], [*samples]
-        for edge in (base | {variable: size} for size in (0, 1) for variable in base):
-            if edge not in found and len(found) < len(samples) + _MAX_EDGES:
+        for size, variable in product((0, 1), base):
+            edge, is_fixed = base | {variable: size}, self._facts.holds(ne(variable, size))
+            if edge not in found and len(found) < len(samples) + _MAX_EDGES and not is_fixed:
                 with suppress(ShapeError):
                     self.program({**request_of(edge), **self.whole})
                     found.append(edge)

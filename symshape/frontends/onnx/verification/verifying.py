@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -10,7 +10,7 @@ from types import MappingProxyType
 from attrs import evolve, frozen
 from numpy.typing import ArrayLike
 
-from symshape.algebra import ShapeError, Var, Variable, variables_of
+from symshape.algebra import Dim, ShapeError, Var, Variable, variables_of
 from symshape.analysis.access import Assignment, shape_at, workspace_of
 from symshape.api.builder import GraphBuilder
 from symshape.api.program import Program
@@ -67,6 +67,7 @@ def verify(
         *(name for name in inner if inner[name].made_by),
     ]
     holders, sources = _holders(tensors), _sources(tensors)
+    dims = {n: x.dims for n, x in inner.items()} | {n: x.dims for n, x in tensors.items()}
     probes = Probes(
         (*tensors, *(name for name in inner if inner[name].dtype is not None)),
         tuple({name: None for name, _ in holders.values()}),
@@ -83,7 +84,8 @@ def verify(
             real = {seen.name: seen.shape for seen in observed}
             elements = {v: contents[name][index] for v, (name, index) in holders.items()}
             decided = {name: real[name] for name in sources} | request_of(elements)
-            known: Assignment = dict([*sample.items(), *elements.items()])
+            counts = _decided_sizes(observed, dims)
+            known: Assignment = dict([*counts.items(), *sample.items(), *elements.items()])
             inside = {
                 seen: shape_at(inner[seen.name].dims, known | _on_trips(seen, indices))
                 for seen in observed
@@ -123,6 +125,21 @@ def _trip_indices(engine: SymbolEngine) -> dict[str, list[Var]]:
 def _on_trips(seen: ObservedShape, indices: Mapping[str, Sequence[Var]]) -> Assignment:
     """The values of the variables that count the trips of the loops around a tensor."""
     return {variable: trip for body, trip in seen.trips for variable in indices.get(body, ())}
+
+
+def _decided_sizes(
+    observed: Sequence[ObservedShape], dims: Mapping[str, Sequence[Dim | None] | None]
+) -> dict[Var, int]:
+    """The data-dependent sizes of a run, each from the first axis that has exactly that size.
+
+    A tensor that had several shapes, on the trips of a loop, tells none.
+    """
+    times, found = Counter(seen.name for seen in observed), dict[Var, int]()
+    for seen in (seen for seen in observed if times[seen.name] == 1):
+        for size, number in zip(dims[seen.name] or (), seen.shape, strict=False):
+            if isinstance(size, Var) and size.role == "data":
+                found.setdefault(size, number)
+    return found
 
 
 def _sources(tensors: Mapping[str, TensorType]) -> list[str]:
