@@ -87,3 +87,12 @@ def test_a_budget_that_holds_no_item_is_a_failure(run, tmp_path):
     status, _, errors = run("memory", path, "--mode", "graph", "--budget", "1KiB")
     assert status == 1 and "batch = 1, needs 8,000 bytes" in errors
     assert run("memory", path, "--mode", "graph", "--budget", "8000")[0] == 0
+
+
+def test_a_budget_is_known_under_stated_facts(capsys, tmp_path):
+    path, reports = str(saved(model("float[n] x", "y = NonZero(x)", "int64[1,?] y"), tmp_path)), []
+    for facts in ([], ["--assume", "n >= 1, nonzero_y <= n"]):
+        assert main(["memory", path, "--budget", "100MiB", "--json", *facts]) == 0
+        reports.append(json.loads(capsys.readouterr().out))
+    plain, stated = (report["fit"]["size"] for report in reports)
+    assert stated == pytest.approx(plain, rel=0.01) and not reports[1]["unknown"]

@@ -10,6 +10,7 @@ from attrs import evolve
 
 from symshape.algebra import (
     Dim,
+    Expr,
     LimitError,
     Truth,
     Values,
@@ -31,6 +32,7 @@ from symshape.analysis.memory.onnxruntime.graph import (
 from symshape.analysis.memory.onnxruntime.workspaces import is_modelled
 from symshape.engine.ir import Frame, Node, Op, frames_of, subgraphs_of
 from symshape.engine.ir.fallbacks import WrappingOp
+from symshape.engine.ir.rule_op import is_on_symbols
 from symshape.engine.ir.types import ConditionalType, DType, TensorType, Unknown, Value
 from symshape.engine.update.specialization import Specialization
 from symshape.ops.control.sequences import POSITION, OptionalType, SequenceType
@@ -53,7 +55,9 @@ class KernelReader:
     def graph(self, annotations: DeclaredDims) -> KernelGraph:
         source, main = self._specialization, self._specialization.graph
         graph = KernelGraph([], [], [])
-        tensors = self._tensors(source.values, "", self._bounds, runs=True)
+        # Stating a fact adds formulas and nodes to the engine's graph, but nothing to a session.
+        values = {name: x for name, x in source.values.items() if not isinstance(x, Expr | int)}
+        tensors = self._tensors(values, "", self._bounds, runs=True)
         self.constants = {name: tensors[name] for name in main.constants}
         for constant in self.constants.values():
             constant.is_constant = True
@@ -62,7 +66,7 @@ class KernelReader:
         self._add(
             graph, source.nodes, lambda i: frames_of(source.nodes[i], source.results[i]), tensors
         )
-        graph.inputs = [tensors[name] for name in main.inputs]
+        graph.inputs = [tensors[name] for name in main.inputs if name in tensors]
         graph.outputs = [tensors[name] for name in main.output_names()]
         return graph
 
@@ -75,6 +79,8 @@ class KernelReader:
     ) -> None:
         for index, node in enumerate(nodes):
             op, frames = node.op, frames_at(index)
+            if is_on_symbols(op):
+                continue
             inputs = [tensors.get(name, ABSENT) for name in node.inputs]
             if frames and not subgraphs_of(op):
                 results = self._inline(graph, frames[0], inputs)
