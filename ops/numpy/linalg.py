@@ -10,7 +10,7 @@ from types import EllipsisType
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import ShapeError, minimum
+from symshape.algebra import ShapeError, eq, minimum
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops import matmul as products
@@ -50,7 +50,6 @@ _ON_MATRICES = {
     "eigh": ("eig", "EighResult eigenvalues eigenvectors"),
     "eigvalsh": ("eigvals", ""),
     "inv": ("square", ""),
-    "pinv": ("pinv", ""),
     "slogdet": ("slogdet", "SlogdetResult sign logabsdet"),
 }
 
@@ -69,6 +68,16 @@ def _by_signature(
 for _name, (_key, _record) in _ON_MATRICES.items():
     _function = getattr(np.linalg, _name)
     table_row(f"linalg.{_name}", _by_signature, _function, _key, tags=(RECORD + _record,))
+
+
+@adapter("linalg.pinv")
+def pinv(op: Context, a: Array, *args: object, **options: object) -> TensorType:
+    """For an empty matrix NumPy keeps the dtype, even an integer one."""
+    (result,) = _by_signature(np.linalg.pinv, "pinv", op, a, *args, **options)
+    is_empty = op.prove(eq(a.shape[-2], 0) | eq(a.shape[-1], 0))
+    if is_empty is False or result.dtype == a.dtype:
+        return result
+    return TensorType(result.dims, a.dtype if is_empty else None)
 
 
 @adapter("linalg.eig", tags=(RECORD + "EigResult eigenvalues eigenvectors",))

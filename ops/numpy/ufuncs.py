@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symshape.algebra import Int, all_of, maximum, minimum
+from symshape.algebra import Int, all_of, maximum, minimum, ne
 from symshape.algebra.expressions.scalars import as_truth
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import DType, TensorType, is_empty
@@ -89,6 +89,9 @@ def _call(
     always_bool = {loop[-1] for loop in ufunc.types} - {"O"} == {"?"}
     undetermined = [np.dtype(bool) if always_bool else None] * ufunc.nout
     dtypes = elementwise_dtypes(with_options(ufunc, options), *operands) or undetermined
+    if ufunc is np.power and tensors[0].dtype == bool and isinstance(operands[1], Int):
+        # `x ** 2` calls `square`, which gives another dtype for bools.
+        dtypes = dtypes if op.holds(ne(operands[1], 2)) else undetermined
     for operand in () if IS_NUMPY_1 else operands:  # NumPy 1 widens the dtype instead.
         require_fits(op, operand, dtypes[0])
     operator = "" if options or where is not None else _operator(op, ufunc, tensors)

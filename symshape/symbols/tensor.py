@@ -340,7 +340,9 @@ class Tensor(numpy_dispatch.TensorBase):
 
     def __pow__(self, exponent: Operand | ArrayLike) -> Tensor:
         # NumPy does this too. For bools, `square` and `power` give different dtypes.
-        if exponent.__class__ is int and exponent == 2:
+        if (type(exponent) is int and exponent == 2) or (
+            isinstance(exponent, IntSymbol) and self.dtype == bool and exponent.equals(2)
+        ):
             return self._tensor("square")
         power: Tensor = _operate("power", self, self, exponent)
         return power

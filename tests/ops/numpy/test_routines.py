@@ -106,3 +106,17 @@ def test_agrees_with_numpy(call):
             assert tensor.dtype == truth.dtype or (tensor.dtype is None and call in UNTYPED), dims
         exact += 1
     assert exact
+
+
+@pytest.mark.parametrize(
+    ("call", "dtype"), [("np.linalg.pinv(x)", "int32"), ("x ** x.shape[0]", "bool")]
+)
+def test_a_dtype_that_depends_on_a_size_is_undetermined_until_that_is_known(call, dtype):
+    def dtype_of(x):
+        return eval(call, {"np": np, "x": x}).dtype
+
+    engine = ss.SymbolEngine()
+    assert dtype_of(engine.tensor("open", "n, 3", dtype)) is None
+    for rows in range(4):
+        real = dtype_of(np.ones((rows, 3), dtype))
+        assert dtype_of(engine.tensor(f"x{rows}", (rows, 3), dtype)) == real
