@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
-from symshape.algebra import Expr, Scalar
+from symshape.algebra import Expr, Scalar, parts_of
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.writer import FunctionWriter
 
@@ -99,6 +99,18 @@ function hull(ends) {
   return ends.every(isNumber) ? [Math.min(...ends), Math.max(...ends)] : null; // -0 is below 0.
 }
 
+// Math libraries round a power differently, unless it is a special case or a whole number.
+function powerBounds(a, b) {
+  const result = power(a, b);
+  const isSpecial = a === 0 || a === 1 || ![a, b].every(Number.isFinite) || Number.isNaN(result);
+  if (isSpecial) return [result, result];
+  const [whole, quarters] = [Math.round(result), 4 * b];
+  const canTest = [a, whole, quarters].every(Number.isInteger) && quarters >= 0 && quarters < 4096;
+  if (canTest && BigInt(whole) ** 4n === BigInt(a) ** BigInt(quarters)) return [whole, whole];
+  const error = Math.abs(result) * 1e-12 + 1e-300;
+  return hull([result - error, result + error]);
+}
+
 function isMonotonic(op, a, b) {
   if (op === "eq" || op === "ne" || op === "fabs") return !straddles(a, 0);
   if (op === "floordiv" || op === "ratio" || op === "fdiv") return !straddles(b, 0);
@@ -111,7 +123,9 @@ function overIntervals(op, ...operands) {
   if (op === "select" || op === "fselect") {
     return isPoint(a) ? (a[0] ? b : c) : b && c && hull([...b, ...c]);
   }
-  if (operands.every(isPoint)) return Array(2).fill(OPERATORS[op](a[0], b?.[0]));
+  if (operands.every(isPoint)) {
+    return op === "fpow" ? powerBounds(a[0], b[0]) : Array(2).fill(OPERATORS[op](a[0], b?.[0]));
+  }
   const isBounded = operands.every((x) => x?.every(isNumber));
   if (isBounded && isMonotonic(op, a, b)) {
     return hull(a.flatMap((x) => (b ?? [0]).map((y) => OPERATORS[op](x, y))));
@@ -172,3 +186,17 @@ def function(
     writer = target(schedule)
     returned = f"return [{', '.join(map(writer.operand, results))}];"
     return "\n  ".join([f"function {name}(given) {{", *writer.lines, returned]) + "\n}\n"
+
+
+def exact_function(name: str, schedule: Schedule, results: Sequence[Scalar]) -> str:
+    """As `function`, but a result is null if it depends on how a float's power is rounded.
+
+    It needs both preludes.
+    """
+    if all(part.op != "fpow" for part in parts_of(results)):
+        return function(name, schedule, results)
+    return (
+        f"{function(f'{name}Bounds', schedule, results, IntervalWriter)}"
+        f"const {name} = (given) =>\n"
+        f"  {name}Bounds(given.map((x) => [x, x])).map((x) => (isPoint(x) ? x[0] : null));\n"
+    )

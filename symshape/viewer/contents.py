@@ -122,9 +122,9 @@ class Contents:
         self.javascript = "\n".join(
             [
                 javascript.PRELUDE,
-                javascript.function("computeValues", schedule, self._values),
-                javascript.function("computeConditions", schedule, self._conditions),
                 javascript.INTERVAL_PRELUDE,
+                javascript.exact_function("computeValues", schedule, [*self._values]),
+                javascript.exact_function("computeConditions", schedule, [*self._conditions]),
                 javascript.function("boundGoals", schedule, self._goals, javascript.IntervalWriter),
             ]
         )

@@ -103,3 +103,19 @@ def test_intervals_hold_every_value(tab):
         groups.append([[*map(str, point)] for point in itertools.product(*choices)])
     outside, share_bounded = tab.evaluate(OUTSIDE % code, groups)
     assert outside == 0 and share_bounded > 0.7
+
+
+def test_the_bounds_of_a_power_hold_what_python_gives(tab):
+    draw = random.Random(0)
+    exponents = [0.5, 1 / 3, 0.25, 2.0, 3.0, -1.0, -0.5, 0.7, 10.0]
+    pairs = [*itertools.product(map(float, range(-3, 130)), exponents)]
+    pairs += [(draw.uniform(0, 1e4), draw.uniform(-9, 9)) for _ in range(500)]
+    code = javascript.PRELUDE + javascript.INTERVAL_PRELUDE
+    script = f"(pairs) => {{ {code} return pairs.map(([a, b]) => powerBounds(a, b)); }}"
+    points = 0
+    for (a, b), bounds in zip(pairs, tab.evaluate(script, pairs), strict=True):
+        low, high = map(float, bounds)
+        value = evaluate(read("x**y"), {X: a, Y: b})
+        assert math.isnan(low) if math.isnan(value) else low <= value <= high, (a, b)
+        points += low == high
+    assert points > 300

@@ -167,6 +167,19 @@ def test_a_float_has_a_field(show):
     assert rows(tab)["x"][1] == "\u2013"
 
 
+def test_a_size_that_depends_on_how_a_power_is_rounded_is_unknown(show):
+    engine = ss.SymbolEngine()
+    n = engine.dim("n")
+    engine.tensor("side", [math.floor(n**0.5), math.floor(n ** (1 / 3))])
+    engine.assume(math.floor(n ** (1 / 3)) != 4)
+    tab = show(engine, {"n": 49})
+    assert rows(tab)["side"][1] == "[7, 3]"
+    field(tab, "n").fill("1000")
+    assert rows(tab)["side"][1] == "[31, ?]" and "legal" in verdict(tab)
+    field(tab, "n").fill("125")
+    assert rows(tab)["side"][1] == "\u2013" and "only the engine can tell" in verdict(tab)
+
+
 def test_a_dim_is_followed_through_a_sequence(show):
     nodes = "s = SequenceConstruct(x, x)  y = SequenceAt(s, one)"
     tab = show(ss.from_onnx(model("float[n] x", nodes)))

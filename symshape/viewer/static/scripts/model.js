@@ -97,10 +97,12 @@ export function parseValue(control, text) {
 
 /**
  * The graph at some sizes. If they are not legal, it has no values, and one of these says why:
- * `broken` is a check that fails, and `problem` is a sentence about any other cause.
+ * `broken` is a check that fails, `isUndecided` tells that one depends on how a power is rounded,
+ * and `problem` is a sentence about any other cause.
  */
 export class Evaluation {
   broken = null;
+  isUndecided = false;
   problem = "";
   holds = () => null;
   #values = null;
@@ -115,9 +117,12 @@ export class Evaluation {
     }
     try {
       this.holds = model.conditionsAt(sizes);
-      const failed = model.checks.find((check) => this.#fails(check));
-      if (failed) this.broken = this.#readable(failed);
-      else this.#values = model.valuesAt(sizes);
+      const unmet = model.checks.find(
+        ({ condition }) => !this.holds(condition) && !isOpen(model.conditions[condition], sizes),
+      );
+      if (!unmet) this.#values = model.valuesAt(sizes);
+      else if (this.#fails(unmet)) this.broken = this.#readable(unmet);
+      else this.isUndecided = true;
     } catch (error) {
       if (!(error instanceof RangeError)) throw error;
       this.problem = `These sizes leave a formula without a value: ${error.message}`;

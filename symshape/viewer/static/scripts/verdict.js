@@ -11,6 +11,7 @@ const CONDITION_SECTIONS = [
   ["The formulas assume", ["case", "limit"]],
   ["The data stay within", ["bound"]],
 ];
+const UNDECIDED = "A condition depends on how a power is rounded here; only the engine can tell";
 const MARKS = new Map([
   [true, ["holds", "✓"]],
   [false, ["broken", "✕"]],
@@ -61,6 +62,7 @@ export class Verdict {
   #judge(now) {
     if (now.isLegal) return this.#legal(now);
     if (now.broken) return this.#broken(now);
+    if (now.isUndecided) return ["unsure", element("strong", {}, UNDECIDED)];
     return ["illegal", element("strong", {}, now.problem)];
   }
 
