@@ -97,7 +97,7 @@ class NodeWriter:
         if isinstance(leaf, Symbol) and leaf._workspace is None:
             parts = leaf._parts()
             if parts is None:
-                return leaf._formula()
+                return leaf._declarable()
             return tuple(self._attribute(names, part) for part in parts)
         names.append(leaf._ref.name)
         return Slot(len(names) - 1, leaf._ref.path)

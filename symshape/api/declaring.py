@@ -15,7 +15,7 @@ from symshape.algebra import Dim, Int, ShapeError, Var, as_dim
 from symshape.engine.derived import undefined_when
 from symshape.engine.ir.fallbacks import DeclaredType
 from symshape.engine.ir.scope import Range
-from symshape.engine.ir.types import DType, Ref, TensorType, Value
+from symshape.engine.ir.types import DType, Ref, TensorType, Value, is_formula
 from symshape.symbols import (
     IntSymbol,
     ListSymbol,
@@ -123,7 +123,7 @@ def read_type(workspace: Workspace, shape: ShapeLike) -> DeclaredType:
         return DeclaredType(None, dtype)
     entries = given if isinstance(given, Iterable) else (given,)
     parsed = (workspace.parse(size) if isinstance(size, str) else size for size in entries)
-    sizes = (size._formula() if isinstance(size, Symbol) else size for size in parsed)
+    sizes = (size._declarable() if isinstance(size, Symbol) else size for size in parsed)
     return DeclaredType(tuple([None if n in (None, -1) else as_dim(n) for n in sizes]), dtype)
 
 
@@ -228,7 +228,9 @@ def _read_dim(workspace: Workspace, name: str, axis: int, dim: object) -> Dim:
     elif isinstance(dim, Symbol) and dim._kind == "int":
         workspace_of((dim,), workspace)
         workspace.require_defined(workspace.undefined_when(dim))
-        dim = dim._formula()
+        symbol, dim = dim, dim._declarable()
+        if not is_formula(dim):  # An update computes the symbol, and the size must then equal it.
+            workspace.call("symbol::assume", workspace.symbol_for(dim) == symbol)
     if isinstance(dim, Int):
         workspace.require_defined(undefined_when(dim))
         return dim

@@ -99,7 +99,7 @@ def _renamed_size(workspace: Workspace, old: Variable, name: str) -> Tensor | Sy
                 old.name: name,
             },
         ),
-        swapped,
+        {old: new},
     )
     workspace.set_history()
     if number is not None:

@@ -15,7 +15,7 @@ from symshape.codegen.python_module import python_source
 from symshape.codegen.unpacking import of_keywords
 from symshape.engine.caches import BoundedCache
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.types import Ref, TensorType, dims_in
+from symshape.engine.ir.types import Ref, TensorType, dims_in, part_of
 from symshape.engine.specialize import portable
 from symshape.engine.update.binding import Binding, is_sparse_input
 from symshape.engine.update.dispatcher import Dispatcher
@@ -156,7 +156,7 @@ class Shapes(Mapping[str, ConcreteShape]):
             items = symbol._parts()
             return symbol._formula() if items is None else tuple(map(self.__getitem__, items))
         name, path = ref = symbol._ref
-        if ref in self._program._indices:
+        if ref in self._program._indices and self._program._was_compiled(symbol):
             return self._solved().symbol(self._program._indices[ref])
         if path[:1] == ("shape",) and name in self:
             shape = self[name]
@@ -328,6 +328,12 @@ class Program:
     @cached_property
     def _tensor_names(self) -> list[str]:
         return [name for name, value in self._root.values.items() if isinstance(value, TensorType)]
+
+    def _was_compiled(self, symbol: Symbol) -> bool:
+        """Whether it is the symbol of that name here. Another engine makes up the same names."""
+        (name, path), given = symbol._ref, symbol._formula()
+        own = part_of(self._root.values[name], path)
+        return own is given or str(own) == str(given) or str(symbol) == self._symbols[symbol._ref]
 
     def _dim_names(self) -> list[str]:
         return [name for name, v in self._root.variables.items() if v.role == "dim"]

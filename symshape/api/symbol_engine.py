@@ -251,6 +251,9 @@ class SymbolEngine(EngineBase):
         twin._workspace.load(*self._workspace.exported())
         return twin
 
+    def __copy__(self) -> SymbolEngine:
+        return self.fork()
+
     @overload
     def name(self, subject: Tensor, name: str) -> Tensor: ...
     @overload

@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 from symshape.algebra import LimitError
 from symshape.algebra.expressions.intervals import Bound
-from symshape.algebra.expressions.operators import COMPARISONS, ROUNDINGS
+from symshape.algebra.expressions.operators import COMPARISONS, EXACT_IN_A_DOUBLE, ROUNDINGS
 from symshape.codegen.tree import Formula, Term
 
 Bounds: TypeAlias = Mapping[str, tuple[Bound, Bound]]  # each variable's least and greatest value
@@ -41,19 +41,21 @@ def overflow_limit(tree: Term, bounds: Bounds) -> str:
         """The steps that may not fit if the `chosen` have this size, and the unbounded `others`."""
         sizes = known | dict.fromkeys([*unbounded, _UNBOUNDED_FLOATS], others)
         found = _magnitudes(steps, sizes | dict.fromkeys(chosen, size))
-        return {step for step in steps if step.op in _INTEGER_STEPS and found[step] > INT64_MAX}
+        return {step for step in steps if _overflows(step, found)}
 
     refused = too_large(_LARGEST_SIZE)
     if refused and unbounded:
         # Under a limit on their product, a step is largest where all variables but one are 1.
         refused &= set().union(*(too_large(1, [name], _LARGEST_PRODUCT) for name in unbounded))
-        refused -= set(_bounded_by_result(tree, _LARGEST_PRODUCT, natural))
+        bounded = _bounded_by_result(tree, _LARGEST_PRODUCT, natural)
+        refused -= {step for step in bounded if step.op in _INTEGER_STEPS}
     harmless = set(_at_most_the_result(tree, natural))
     refused |= too_large(1) - harmless
     if refused:
         first = next(step for step in steps if step in refused)
+        fault = "divide integers beyond 2**53" if first.op == "truediv" else "not fit int64_t"
         raise LimitError(
-            f"{repr(first)[:_SHOWN_LENGTH]} may not fit int64_t; declare a smaller max for its "
+            f"{repr(first)[:_SHOWN_LENGTH]} may {fault}; declare a smaller max for its "
             "dims, or use engine.compile(symbol).to_c(), which checks each step"
         )
 
@@ -70,6 +72,19 @@ def overflow_limit(tree: Term, bounds: Bounds) -> str:
         limited.append(_UNBOUNDED_FLOATS)
     bits = bisect_left(range(63), True, key=lambda n: bool(too_large(2**n) & doubtful)) - 1
     return f"{', '.join(limited)} <= 2^{bits}"
+
+
+def _overflows(step: Formula, magnitudes: Mapping[Formula, Bound]) -> bool:
+    """Whether a step may not fit `int64_t`, or an operand of `/` may not fit a double exactly.
+
+    C would round such an operand before it divides, and Python rounds only the quotient.
+    """
+    if step.op != "truediv":
+        return step.op in _INTEGER_STEPS and magnitudes[step] > INT64_MAX
+    if isinstance(divisor := step.args[1], int) and divisor.bit_count() == 1:
+        return False  # Dividing by a power of two is exact.
+    sizes = (magnitudes[arg] if isinstance(arg, Formula) else abs(arg) for arg in step.args)
+    return max(sizes) > EXACT_IN_A_DOUBLE
 
 
 def steps_of(term: Term, found: dict[Formula, None]) -> dict[Formula, None]:

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import islice
 from types import FrameType
 from typing import NamedTuple, TypeVar
@@ -27,7 +28,7 @@ from symshape.algebra import (
 )
 from symshape.engine.caches import BoundedCache
 from symshape.engine.cases import Cases
-from symshape.engine.derived import DerivedValues, divisor_in, undefined_when
+from symshape.engine.derived import DerivedValues, StoredPremises, divisor_in, undefined_when
 from symshape.engine.ir.context import InferenceResult, Node, Op
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.registry import BUILT_IN, EngineRules, Rule, load_shared_rules
@@ -100,17 +101,25 @@ class EngineCore:
         self.cases = Cases(self.derived)
         self.readings = Readings(self.cases, self.state)
 
-    def load(self, rules: Iterable[Rule], binding: Binding, divisions: Mapping[str, Cond]) -> None:
+    def load(
+        self,
+        rules: Iterable[Rule],
+        binding: Binding,
+        divisions: Mapping[str, Cond],
+        premises: StoredPremises,
+    ) -> None:
         """Restore what `exported` gave for an engine with the same graph."""
         for rule in rules:
             self.rules.add(rule)
         self.state.adopt(binding)
         self.derived.divisions.update(divisions)
+        self.derived.restore_premises(premises)
 
-    def exported(self) -> tuple[list[Rule], Binding, dict[str, Cond]]:
+    def exported(self) -> tuple[list[Rule], Binding, dict[str, Cond], StoredPremises]:
         """What a fork or a pickle needs beside the graph."""
         divisions = {n: c for n, c in self.derived.divisions.items() if n in self.graph.values}
-        return self.rules._own(), self.state.binding, divisions
+        premises = self.derived.stored_premises(self.graph.values)
+        return self.rules._own(), self.state.binding, divisions, premises
 
     # Variables
 
@@ -340,6 +349,7 @@ class EngineCore:
         outputs = outputs and [renamed.get(n, n) if n in made else n for n in outputs]
         outputs = outputs and [name for name in outputs if name not in made]
         self.rebuild(evolve(GraphDef.of(graph), nodes=kept, outputs=outputs))
+        self._require_declared_divisors()
         self.set_history(earlier)
         for callback in reversed(last.callbacks):
             callback()
@@ -349,20 +359,36 @@ class EngineCore:
         self.trail.save(self, "_history")
         self._history = list(history)
 
-    def rebuild(
-        self, definition: GraphDef, rewrite: Callable[[Value], Value] | None = None
-    ) -> None:
+    def rebuild(self, definition: GraphDef, renamed: Mapping[Var, Var] | None = None) -> None:
         """Replace the graph with one built from a definition. If that fails, nothing changes.
 
-        `rewrite` turns each formula that a symbol holds into its counterpart in the new graph.
+        `renamed` has the new graph's variables for some of the old one's. A symbol whose formula
+        rests on a fact that the new graph lacks is taken back.
         """
         graph = definition.rebuilt()
+        outdated = set[str]() if renamed else self._outdated_in(graph)
+        if recorded := outdated.intersection(definition.inputs):
+            for node in definition.nodes:
+                for name in filter(recorded.__contains__, node.inputs):
+                    raise ShapeError(
+                        f"{node.op.name} {node.title!r} reads {self.readings.text(Ref(name))}, "
+                        "which rests on a condition that would be gone"
+                    )
+            inputs = {n: value for n, value in definition.inputs.items() if n not in recorded}
+            graph = evolve(definition, inputs=inputs).rebuilt()
         for name, declared in definition.inputs.items():
             lost = [v for v in variables_in(declared) if v.role == "data" and v not in graph.ranges]
             if lost and isinstance(declared, TensorType):
                 raise ShapeError(f"the input {name!r} has the size {lost[0]}, which would be gone")
         with self._switching_to(graph):
-            self.derived.move_to(graph, rewrite)
+            self.derived.move_to(graph, outdated, renamed or {})
+
+    def _outdated_in(self, graph: Graph) -> set[str]:
+        """The derived formulas that rest on a requirement which another graph does not imply."""
+        if self.graph.requirements.keys() <= graph.requirements.keys():
+            return set()
+        prove = cache(Cases(DerivedValues(graph)).prove)
+        return self.derived.resting_on(lambda c: c not in graph.requirements and not prove(c))
 
     @contextmanager
     def _switching_to(self, graph: Graph) -> Iterator[None]:
@@ -383,10 +409,15 @@ class EngineCore:
         with self.trail.transaction():
             self.rebuild(evolve(GraphDef.of(self.graph), nodes=kept, outputs=outputs))
             read = [name for node in kept if not is_on_symbols(node.op) for name in node.inputs]
-            sizes = (dim for value in self.graph.inputs.values() for dim in dims_in(value) or ())
-            divisions = (self.derived.divisions.get(name, False) for name in read)
-            for undefined in dict.fromkeys([*divisions, *map(undefined_when, sizes)]):
+            for undefined in dict.fromkeys(self.derived.divisions.get(n, False) for n in read):
                 self.require_defined(undefined)
+            self._require_declared_divisors()
+
+    def _require_declared_divisors(self) -> None:
+        """The fact that kept a divisor in an input's shape from being zero may be gone."""
+        sizes = [dim for value in self.graph.inputs.values() for dim in dims_in(value) or ()]
+        for size in dict.fromkeys(sizes):
+            self.require_defined(undefined_when(size))
 
     def rewire(self, change: Rewiring) -> None:
         """Let nodes read other values, as one step for `undo`. If that fails, nothing changes."""

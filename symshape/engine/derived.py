@@ -8,11 +8,21 @@ from __future__ import annotations
 
 import itertools
 import operator
+import sys
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import (
+    Callable,
+    Container,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+    Set,
+)
 from contextlib import suppress
 from functools import cache, lru_cache
-from typing import cast
+from typing import TypeAlias, cast
 
 from symshape.algebra import (
     Cond,
@@ -21,23 +31,27 @@ from symshape.algebra import (
     Scalar,
     ShapeError,
     Truth,
+    Var,
     all_of,
     any_of,
     choose,
     equal,
     negate,
     parts_of,
+    substitute,
 )
+from symshape.algebra.expressions.operators import ROUNDINGS, arithmetic, compare
 from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.ir.context import InferenceResult, Node, Op, infer
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.registry import BUILT_IN
 from symshape.engine.ir.rule_op import ON_SYMBOLS, RuleOp, Slot, is_on_symbols
 from symshape.engine.ir.scope import ShapeEnv
-from symshape.engine.ir.types import Ref, Value, are_ints, part_of, variables_in
+from symshape.engine.ir.types import Ref, Value, are_ints, map_formulas, part_of, variables_in
 
 MAX_BITS = 100_000  # of a power or a shift; beyond that, Python itself takes seconds
 DIVISIONS = ("floordiv", "mod", "truediv")
+_BEHIND_ANALYSES = ("declared", "guard", "case", "limit")  # kinds of requirement
 
 # The algebra has no general formula for these, so they are computed once their operands are known.
 ON_INTEGERS: dict[str, Callable[[int, int], int | float]] = {
@@ -54,6 +68,9 @@ ON_INTEGERS: dict[str, Callable[[int, int], int | float]] = {
 # no variable, so they need no `Context`.
 LAZY_RULES = {ON_SYMBOLS + name: name for name in OPERATORS.keys() - {"pow", "select"}}
 _NUMBERS = (Expr, int, float)
+
+# By name, the premises of formulas that rest on facts. None marks one from `add_usual_only`.
+StoredPremises: TypeAlias = Mapping[str, list[Cond] | None]
 
 
 class DivisionError(ShapeError, ZeroDivisionError):
@@ -183,6 +200,30 @@ class DerivedValues:
         self._trail.put(self.premises, name, premises)
         return Ref(name)
 
+    def stored_premises(self, names: Container[str]) -> StoredPremises:
+        """What a fork or a pickle must know of these values, beside their formulas."""
+        found = {**self.premises, **dict.fromkeys(sorted(self._usual_only))}
+        return {name: premises for name, premises in found.items() if name in names}
+
+    def restore_premises(self, stored: StoredPremises) -> None:
+        for name, premises in stored.items():
+            if premises is None:
+                self._usual_only.add(name)
+            else:
+                self.premises[name] = premises
+
+    def resting_on(self, is_lost: Callable[[Cond], bool]) -> set[str]:
+        """The formulas that may be wrong without some of the graph's requirements.
+
+        One from `add_usual_only` describes the graph as it was. Losing a constraint does not make
+        it wrong, since that graph cannot run where the constraint is broken.
+        """
+        names = {name for name, premises in self.premises.items() if any(map(is_lost, premises))}
+        stated = self.graph.requirements.values() if self._usual_only else ()
+        if any(is_lost(each.condition) for each in stated if each.kind in _BEHIND_ANALYSES):
+            names |= self._usual_only
+        return {name for name in names if name in self}
+
     def is_plain(self, name: str) -> bool:
         """Whether a value is only a formula: no node made it, and it rests on no fact."""
         is_special = name in self.makers or name in self.premises or name in self._usual_only
@@ -271,8 +312,8 @@ class DerivedValues:
         slots = ([x for x in op.inputs_in(arg) if type(x) is Slot] for arg in op.args)
         parts = [self.undefined_when(node.inputs[slot.index] for slot in each) for each in slots]
         with suppress(DivisionError):  # The result is then an `Opaque` whose fault says so.
-            undefined = _undefined_after(op.name, operands, parts, divisor_in(op.name, operands))
-            self.note_division(node.outputs[0], undefined)
+            own = _is_zero(divisor_in(op.name, operands))
+            self.note_division(node.outputs[0], _undefined_after(op.name, operands, parts, own))
 
     # The relation to the graph
 
@@ -323,16 +364,23 @@ class DerivedValues:
                 found.update(_outputs_of(self.makers[name], known))
         return part_of(known[ref.name], ref.path)
 
-    def move_to(self, graph: Graph, rewrite: Callable[[Value], Value] | None = None) -> None:
+    def move_to(self, graph: Graph, dropped: Set[str], renamed: Mapping[Var, Var]) -> None:
         """Follow a rebuilt graph: compute each value again, or drop it if a source is gone."""
         values, makers = self.values, self.makers
-        for attribute in ("graph", "epoch", "values", "makers", "divisions"):
+        for attribute in ("graph", "epoch", "values", "makers", "divisions", "premises"):
             self._trail.save(self, attribute)
         self.graph, self.epoch, self.values, self.divisions = graph, graph.revision, {}, {}
+        if renamed:
+            self.premises = {
+                name: [cast(Cond, substitute(premise, renamed)) for premise in premises]
+                for name, premises in self.premises.items()
+            }
         known = ChainMap(self.values, graph.values)
         for name, value in values.items():
+            if name in dropped:
+                continue
             if name not in makers:
-                value = rewrite(value) if rewrite else value
+                value = map_formulas(value, lambda f: substitute(f, renamed)) if renamed else value
                 if all(v.role == "dim" or v in graph.ranges for v in variables_in(value)):
                     self.add(name, value)
             elif name not in self.values and all(n in known for n in makers[name].inputs):
@@ -373,23 +421,40 @@ def _outputs_of(node: Node, values: Mapping[str, Value]) -> Iterator[tuple[str, 
 
 
 def _undefined_after(
-    operator: str, operands: Sequence[Value], parts: list[Truth], divisor: Value
+    operator: str, operands: Sequence[Value], parts: list[Truth], own: Truth
 ) -> Truth:
-    """When computing a result divides by zero. `parts` has that condition for each operand."""
+    """When a result has no value, from when each operand has none and when the operator fails."""
     if operator in ("select", "fselect"):
         parts = [parts[0], choose(cast("Truth", operands[0]), *parts[1:])]
+    return any_of([*parts, own])
+
+
+def _is_zero(divisor: Value) -> Truth:
     if isinstance(divisor, Expr) and divisor.op == "real":
         (divisor,) = divisor.args
-    return any_of([*parts, isinstance(divisor, Expr) and equal(divisor, 0)])
+    return isinstance(divisor, Expr) and equal(divisor, 0)
 
 
-def undefined_when(formula: Value) -> Truth:
-    """When a formula, such as a parsed one, divides by zero. `and` and `or` short-circuit."""
+def _divides_by_zero(part: Expr) -> Truth:
+    return part.op in ("floordiv", "fdiv", "ratio") and _is_zero(part.args[1])
+
+
+def rounds_non_finite(part: Expr) -> Truth:
+    """When one operator rounds an infinity or NaN to an integer."""
+    if part.op not in ROUNDINGS:
+        return False
+    return negate(compare("fle", arithmetic("fabs", part.args[0]), sys.float_info.max))
+
+
+def undefined_when(formula: Value, fails: Callable[[Expr], Truth] = _divides_by_zero) -> Truth:
+    """When a part of a formula `fails`: by default, divides by zero.
+
+    Only the parts that are evaluated count, so `select`, `and` and `or` short-circuit.
+    """
     found: dict[object, Truth] = {}
     for node in parts_of([formula]):
         parts = [found.get(arg, False) for arg in node.args]
-        divisor = node.args[1] if node.op in ("floordiv", "fdiv", "ratio") else 1
-        found[node] = _undefined_after(node.op, node.args, parts, divisor)
+        found[node] = _undefined_after(node.op, node.args, parts, fails(node))
         if node.op in ("and", "or"):
             guards = [arg for arg, part in zip(node.conds, parts, strict=True) if part is False]
             found[node] &= all_of(guards if node.op == "and" else map(negate, guards))

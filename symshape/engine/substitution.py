@@ -22,6 +22,7 @@ from symshape.algebra import (
     ShapeError,
     UndecidedError,
     Variable,
+    any_of,
     select,
     substitute,
     text,
@@ -29,7 +30,7 @@ from symshape.algebra import (
 )
 from symshape.algebra.expressions.operators import real
 from symshape.engine.cases import Cases
-from symshape.engine.derived import DerivedValues, DivisionError
+from symshape.engine.derived import DerivedValues, DivisionError, rounds_non_finite, undefined_when
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.types import Ref, Value, dims_in, is_formula, variables_in
 from symshape.engine.loops import loop_bounds
@@ -49,13 +50,17 @@ def substituted(
     """A scalar with some variables replaced. `short` is its formula, simplified under the facts."""
     formulas = {variable: basis.formula for variable, basis in replacements.items()}
     undefined = cases.derived.undefined_when([ref.name])
-    if substitute(undefined, formulas) is True:
+    still_undefined = substitute(undefined, formulas)
+    if still_undefined is True:
         raise DivisionError(f"{text(undefined)}, so {text(short)} divides by zero")
     formula, premises = _substituted(cases, ref, short, formulas)
     premises += [premise for basis in replacements.values() for premise in basis.premises]
-    if not premises:
+    if not premises and still_undefined is undefined_when(formula):
         return cases.derived.ref_of(formula)
-    return cases.derived.add_with_premises(formula, premises)
+    result = cases.derived.add_with_premises(formula, premises)
+    # The division may have been simplified away, as in `0 // n`.
+    cases.derived.note_division(result.name, any_of([still_undefined, undefined_when(formula)]))
+    return result
 
 
 def _substituted(
@@ -89,6 +94,8 @@ def converted(variable: Variable, formula: Value) -> Scalar | None:
     """A formula in the form that can replace this variable, or None if it is of another kind."""
     if isinstance(formula, Cond | bool):
         return select(formula, 1, 0) if variable.boolean else None
+    if variable.boolean:
+        return formula if formula in (0, 1) and isinstance(formula, int) else None
     if isinstance(variable, RealVar):
         return real(formula) if isinstance(formula, Int | Real | int | float) else None
     return formula if isinstance(formula, Int | int) else None
@@ -124,6 +131,8 @@ def _replaced(
         if verdict is None:
             advice = f"assume {text(claims[fact])} first"
             raise UndecidedError(f"the formula holds where {text(fact)}; {advice}")
+    if substitute(undefined_when(basis.formula, rounds_non_finite), complete) is True:
+        raise ShapeError(f"with these values, {text(basis.formula)} rounds an infinity or NaN")
     premises = [claim for claim in claims.values() if isinstance(claim, Cond)]
     return Basis(substitute(basis.formula, complete), premises)
 
@@ -148,7 +157,10 @@ def _of_arithmetic(derived: DerivedValues, ref: Ref) -> Basis | None:
     """The formula that no fact has simplified. None if it comes from a tensor or an analysis."""
     if _roots(derived, ref) or derived.is_usual_only(ref):
         return None
-    return _basis(derived.computed_from({}, ref), _inherited(derived, ref))
+    try:
+        return _basis(derived.computed_from({}, ref), _inherited(derived, ref))
+    except LookupError:  # Without the facts, the length of a list is not known.
+        return None
 
 
 def _of_own_nodes(derived: DerivedValues, ref: Ref) -> Basis | None:
@@ -170,7 +182,8 @@ def _of_own_nodes(derived: DerivedValues, ref: Ref) -> Basis | None:
     own = _premises(bare)
     if not nodes:  # Only the ranges of the inputs' own dims can have shortened the formula.
         own = [fact for fact in own if not fact.variables.isdisjoint(variables_in(inputs))]
-    premises = [*own, *nonnegative, *_guards(graph), *_inherited(derived, ref)]
+    inherited = [c for name in sorted(read) for c in derived.premises.get(name, ())]
+    premises = [*own, *nonnegative, *_guards(graph), *inherited, *_inherited(derived, ref)]
     is_ours = all(v in graph.variables.values() for v in variables_in((formula, *premises)))
     return _basis(formula, premises) if is_ours else None
 

@@ -133,7 +133,7 @@ def _finish_workspace(workspace: Workspace, old: SimpleNamespace) -> None:
         for table, name in zip(tables, ("scalars", "shapes", "contents"), strict=True):
             table.update(getattr(state._binding, name))
     rules = [rule for versions in old.rules._rules.values() for rule in versions]
-    workspace.load(rules, Binding.restored(*tables), old._undefined)
+    workspace.load(rules, Binding.restored(*tables), old._undefined, {})
     workspace.tensors.update(old._handles)
     for index, operation in old._operations.items():
         if not isinstance(operation, Operation):

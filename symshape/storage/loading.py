@@ -49,8 +49,8 @@ def load(path: str | os.PathLike[str], *, allow: Iterable[Callable[..., object]]
 
     The file may hold engines, programs, symbols and tensors, also inside tuples, lists and dicts.
     If it names a function or class of yours, such as a rule of one engine, pass that in `allow`.
-    The file may then call it with any arguments. Any other name, and a file that is damaged or is
-    not symshape's, raises ShapeError.
+    The file may then call it with any arguments. Any other name, and a file that is cut off,
+    malformed or not symshape's, raises ShapeError.
     """
     data = Path(path).read_bytes()
     stream = io.BytesIO(data)

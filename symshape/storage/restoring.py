@@ -12,6 +12,7 @@ from symshape.algebra.expressions.operators import construct
 from symshape.api.default import DefaultEngine
 from symshape.api.program import Program
 from symshape.api.symbol_engine import Audit, SymbolEngine
+from symshape.engine.derived import StoredPremises
 from symshape.engine.ir import Node, Ref
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.registry import BUILT_IN, RULES, InputUses, NeedsWrapper, Rule
@@ -118,9 +119,10 @@ def _workspace(
     current: Sequence[Any],
     divisions: Mapping[str, Cond],
     is_default: bool,
+    premises: StoredPremises | None = None,
 ) -> Workspace:
     workspace = Workspace(graph_of(version, definition), is_default)
-    workspace.load(rules, Binding.restored(*current), divisions)
+    workspace.load(rules, Binding.restored(*current), divisions, premises or {})
     return workspace
 
 
@@ -144,7 +146,9 @@ def _handle(
     name: str,
     path: Path,
     ancestry: Iterable[tuple[str, Value, Node | None, Cond | None]],
+    premises: StoredPremises | None = None,
 ) -> Operand:
+    workspace.derived.restore_premises(premises or {})
     for part, value, maker, undefined in ancestry:
         workspace.derived.add(part, value, maker)
         workspace.derived.note_division(part, False if undefined is None else undefined)

@@ -119,9 +119,23 @@ class Symbol(Operand, HasValue, Generic[Data]):
     def _printed(self) -> Value:
         return self._workspace.readings.printed(self._ref) if self._workspace else self._constant
 
+    def _declarable(self) -> Value:
+        """The formula as it was built, unless that is wrong where an assumed case is broken."""
+        workspace = self._workspace
+        if workspace is None or not workspace.cases.depends_on_cases(self._ref):
+            return self._formula()
+        return self._in_all_cases()
+
+    def _in_all_cases(self) -> Value:
+        """As `_exact`, but it may hold variables that stand in for unknown sizes."""
+        formula = self._workspace.readings.exact(self._ref) if self._workspace else self._constant
+        if isinstance(formula, Opaque):
+            raise UndecidedError(f"{self} has no formula; an update or a program gives its value")
+        return formula
+
     def _exact(self) -> Formulas:
         """The simplified formula, or a tuple of them, that is right for all legal sizes."""
-        formula = self._workspace.readings.exact(self._ref) if self._workspace else self._constant
+        formula = self._in_all_cases()
         if not is_formula(formula):
             raise UndecidedError(f"{self} has no formula; an update or a program gives its value")
         return cast("Formulas", formula)

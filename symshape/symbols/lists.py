@@ -134,6 +134,8 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
     def subs(self, replacements: Mapping[Key, object]) -> Self:
         """The list with `subs` applied to each item."""
         self._exact()
+        if self._workspace and not self._items:  # There is no item to refuse another length.
+            apply("length", self).subs(replacements)
         return type(self)([item.subs(replacements) for item in self._items or ()])  # type: ignore[attr-defined]
 
     def _exact(self) -> Formulas:
@@ -217,14 +219,16 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         # A non-negative index refers to the same item whatever the length is.
         is_from_front = type(index) is int and 0 <= index < len(self._items or ())
         items = self._items if is_from_front else self._fixed_items()
-        if items is not None and not any(isinstance(x, DynamicSymbol) for x in parts):
+        # An index that only a fact or the last update makes a number may be another one later.
+        is_constant = all(type(x._formula()) is int for x in parts if isinstance(x, Symbol))
+        if items is not None and is_constant:
             try:
                 found = items[index]
                 return ListSymbol(found) if isinstance(index, slice) else found
             except IndexError:
                 raise IndexError(f"index {index} is out of range for {self}") from None
             except UndecidedError:
-                pass  # a symbolic index
+                pass  # The index is another number where an assumed case is broken.
         if items is not None:
             return apply("item", self, index)
         declared = self._declared_item(index) if type(index) is int else None
@@ -268,9 +272,9 @@ class ListSymbol(HasFormula[tuple[Any, ...]], Generic[Item]):
         """The items as a SymPy `Tuple`."""
         import sympy
 
-        if self._items is None:
+        items: Iterable[Any] | None = self._fixed_items()
+        if items is None:
             raise TypeError(f"SymPy has no counterpart of {self}, a list of dynamic length")
-        items: Iterable[Any] = self._items
         return sympy.Tuple(*(item.to_sympy() for item in items))
 
     def _repr_latex_(self) -> str | None:

@@ -155,7 +155,7 @@ class ScalarSymbol(HasFormula[Data]):
         """The formula as a SymPy expression. `from_sympy` is the way back."""
         if not is_number(self):
             raise TypeError(f"SymPy has no counterpart of {self!r}")
-        return to_sympy(cast("Scalar", self._printed()))
+        return to_sympy(cast("Scalar", self._in_all_cases()))
 
     def _repr_latex_(self) -> str | None:
         return f"${latex(cast('Scalar', self._printed()))}$" if is_number(self) else None

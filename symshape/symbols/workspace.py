@@ -88,6 +88,10 @@ class Operand:
         assert self._workspace is not None
         return self._workspace.derived.formula(self._ref)
 
+    def _declarable(self) -> Value:
+        """The value in a form that can be copied into a declaration."""
+        return self._formula()
+
     def _parts(self) -> Sequence[Operand] | None:
         """The items, if this is only a container of other operands."""
         return None
@@ -105,11 +109,13 @@ class Operand:
         assert workspace is not None
         self._formula()  # This raises if the value was taken back.
         derived = workspace.derived
+        parts = derived.ancestry([name], workspace.graph.values)
         ancestry = [
             (part, derived.values[part], derived.makers.get(part), derived.divisions.get(part))
-            for part in derived.ancestry([name], workspace.graph.values)
+            for part in parts
         ]
-        return reduction("handle", workspace, name, path, ancestry)
+        premises = derived.stored_premises(set(parts))
+        return reduction("handle", workspace, name, path, ancestry, premises)
 
     def __copy__(self) -> Self:
         twin = type(self).__new__(type(self))
@@ -240,9 +246,9 @@ class Workspace(EngineCore):
         self._asked_for: dict[str, Node] = {}  # derived nodes that `operations` should list
 
     def __reduce__(self) -> Reduction:
-        rules, binding, divisions = self.exported()
+        rules, binding, divisions, premises = self.exported()
         fields = portable(self.graph), rules, binding.stored(), divisions, self.is_default
-        return reduction("workspace", FORMAT, *fields)
+        return reduction("workspace", FORMAT, *fields, premises)
 
     # From values to handles. The class of each result depends on the value.
 
@@ -322,7 +328,7 @@ class Workspace(EngineCore):
         """A type or a scalar as rules see it, with each symbol replaced by its formula."""
         if isinstance(value, Operand):
             workspace_of((value,), self)
-            return value._formula()
+            return value._declarable()
         if not isinstance(value, TensorType):
             return value
         if not any(isinstance(size, Operand) for size in value.dims or ()):

@@ -113,3 +113,12 @@ def test_each_underscore_is_a_dim_of_its_own(shape):
 def test_a_placeholder_takes_no_arithmetic(shape):
     with pytest.raises(ss.ShapeError, match="stands for a whole dim"):
         ss.SymbolEngine().tensor("x", shape)
+
+
+def test_a_declared_size_without_a_formula_follows_its_symbol(engine):
+    engine.tensor("table", (2 ** engine.dim("bits"), engine.tensor("x", None).shape[0]))
+    program = engine.compile()
+    assert program({"x": (5, 1)}, bits=3)["table"] == (8, 5)
+    for table in ((7, 5), (8, 4)):
+        with pytest.raises(ss.ShapeError):
+            program({"x": (5, 1), "table": table}, bits=3)

@@ -110,3 +110,12 @@ def test_a_cache_keeps_what_is_hot():
     for key in "abacada":
         cache.get(key, lambda key: made.append(key) or key)
     assert made == list("abcd")
+
+
+def test_a_symbol_of_another_engine_is_not_taken_for_the_compiled_one():
+    engines = ss.SymbolEngine(), ss.SymbolEngine(), ss.SymbolEngine()
+    own, same, other = (e.dim("n") + k for e, k in zip(engines, (1, 1, 100), strict=True))
+    shapes = pickle.loads(pickle.dumps(engines[0].compile(own)))(n=1)
+    assert shapes[own] == shapes[same] == 2
+    with pytest.raises(KeyError, match="not compiled"):
+        shapes[other]

@@ -154,3 +154,15 @@ def test_the_top_of_a_range_that_may_be_empty_is_a_formula():
     size = engine.tensors["y"].shape[0]
     assert engine.legal_sizes(size, 0, 600) == [0, 511]
     assert engine.solve(size == 0) == {"past": 512}
+
+
+def test_a_size_that_is_copied_into_a_declaration_or_to_sympy_covers_the_edge_cases():
+    engine = reshaped("Concat<axis = 0>(last, rest)")
+    size = engine.outputs[0].shape[1]
+    declared, in_sympy = engine.tensor("z", (size,)), size.to_sympy()
+    values = set()
+    for _ in legal_updates(engine):
+        point = {v: engine.dims[v.name].value for v in in_sympy.free_symbols}
+        assert declared.shape.value == (size.value,) == (in_sympy.subs(point),)
+        values.add(size.value == engine.dims["n"].value)
+    assert values == {True, False}

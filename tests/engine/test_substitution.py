@@ -1,4 +1,7 @@
+import copy
 import itertools
+import math
+import pickle
 import random
 from collections import Counter
 
@@ -105,3 +108,86 @@ def test_a_dim_that_a_fact_defines_follows_the_replaced_one():
     engine.assume(m == 2 * n)
     assert int((m + 1).subs({n: 3})) == 7 == int(engine.tensor("x", "m + 1").shape[0].subs({n: 3}))
     assert engine.prove((m == 2 * n).subs({n: n + 1})) is False
+
+
+@pytest.fixture
+def clipped():
+    """`x[:k]` at `k = j` has `min(j, n)` rows, which the last fact shortens to `j`."""
+    engine = ss.SymbolEngine()
+    x, k, j = engine.tensor("x", "n"), engine.dim("k"), engine.dim("j")
+    head = x[:k]
+    engine.assume("k <= n and j <= n")
+    size = head.shape[0].subs({k: j})
+    assert str(size) == "j"
+    return engine, x, size
+
+
+def test_a_result_is_taken_back_with_the_fact_that_it_rests_on(clipped):
+    engine, x, size = clipped
+    peak, plain = ss.plan_memory(engine).live_peak, (x.shape[0] + 1).subs({"n": "j"})
+    np.ones((size,), like=x)
+    engine.undo()
+    assert str(size) == "j" and peak.min == 0
+    engine.undo()
+    engine.update(n=3, k=9, j=9)
+    for symbol in (size, peak):
+        with pytest.raises(ss.ShapeError, match="taken back"):
+            symbol.to_value()
+    assert plain.value == 10
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_result_rests_on_the_same_facts(clipped, clone):
+    _, x, size = clipped
+    for symbol in (clone(size), clone(np.ones((size,), like=x)).shape[0]):
+        with pytest.raises(ss.UndecidedError, match="assume"):
+            symbol.subs({"j": 100})
+
+
+@pytest.mark.parametrize("forked", [False, True])
+def test_prune_keeps_a_constraint_on_which_an_argument_rests(forked):
+    engine = ss.SymbolEngine()
+    x, other = engine.tensor("x", "n"), engine.tensor("other", "k")
+    np.stack([x, other])
+    engine.mark_outputs(np.ones((x[: other.shape[0]].shape[0].subs({}),), like=x))
+    engine = engine.fork() if forked else engine
+    with pytest.raises(ss.ShapeError, match="rests on a condition"):
+        engine.prune()
+    assert engine.prove("n == k")
+
+
+def test_a_count_from_before_a_rewrite_can_be_compared_with_one_after_it():
+    engine = ss.SymbolEngine()
+    x = engine.tensor("x", "n, m")
+    detour = x.reshape(-1, 4).reshape(x.shape)
+    engine.mark_outputs(detour @ detour.T)
+    before = ss.count_flops(engine).total
+    engine.replace(detour, x)
+    engine.prune()
+    assert not engine.constraints and engine.prove(ss.count_flops(engine).total == before)
+
+
+def test_a_list_is_not_indexed_or_sized_by_a_fact_that_the_new_value_breaks():
+    engine = ss.SymbolEngine()
+    k = engine.dim("k")
+    engine.assume(k == 1)
+    items = ss.ListSymbol([10, 20, 30])
+    squeezed, chosen = engine.tensor("x", (k,)).squeeze(), ss.select(k >= 1, [1, 2], [3])
+    assert int(items[k]) == 20 and items[:k].equals([10])
+    assert int(items[k].subs({k: 2})) == 30
+    for symbol in (items[:k], squeezed.shape, chosen):
+        with pytest.raises(ss.ShapeError, match="substitution breaks"):
+            symbol.subs({k: 0})
+
+
+def test_what_has_no_value_gets_none_by_substitution():
+    engine = ss.SymbolEngine()
+    n, k, scale = engine.dim("n"), engine.dim("k"), ss.FloatSymbol(name="scale", engine=engine)
+    with pytest.raises(ss.ShapeError, match="infinity or NaN"):
+        math.floor(scale).subs({scale: math.inf})
+    with pytest.raises(TypeError):
+        ss.select(flag := ss.BoolSymbol(engine=engine), n, k).subs({flag: -1})
+    quotient = (n // k).subs({n: 0})
+    engine.update(k=0)
+    with pytest.raises(ZeroDivisionError):
+        quotient.to_value()

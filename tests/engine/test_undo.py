@@ -1,4 +1,5 @@
 import contextlib
+import copy
 import random
 from pathlib import Path
 
@@ -151,3 +152,18 @@ def test_arithmetic_from_before_a_scope_or_a_failure_outlives_it(engine):
         x.reshape(second)
     engine.update(n=8)
     assert (first.value, second.value, x[:first].shape.value) == (5, 13, (5,))
+
+
+def test_a_declared_divisor_stays_nonzero_when_the_fact_that_showed_it_is_undone(engine):
+    n, k = engine.dim("n"), engine.dim("k")
+    engine.assume(k >= 1)
+    engine.tensor("x", (n // k,))
+    engine.undo()
+    with pytest.raises(ss.ShapeError, match="k = 0"):
+        engine.compile()(n=3, k=0)
+
+
+def test_a_shallow_copy_is_a_fork(engine):
+    n = engine.dim("n")
+    copy.copy(engine).assume("n <= 4")
+    assert engine.prove(n <= 4) is None

@@ -1,3 +1,4 @@
+import math
 import re
 import shutil
 import subprocess
@@ -227,3 +228,12 @@ def test_maps_over_dims_are_accepted_in_affine_loops(engine):
     for symbol, cause in [(i * j, "one factor"), (n // (i + 1), "divisor"), (abs(i - n), "no max")]:
         with pytest.raises(ss.ShapeError, match=cause):
             symbol.to_mlir([i, j], combine="min")
+
+
+def test_c_divides_truly_only_what_a_double_holds(engine):
+    n, wide = engine.dim("n"), engine.dim("wide", max=2**60)
+    assert math.floor(float(2**53 + 1) / 3) != math.floor((2**53 + 1) / 3)
+    assert math.floor(n / 3).to_c().endswith("unless n <= 2^53 */")
+    assert "/*" not in math.floor(wide / 4).to_c()
+    with pytest.raises(ss.LimitError, match=r"beyond 2\*\*53"):
+        math.floor(wide / 3).to_c()

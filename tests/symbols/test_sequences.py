@@ -118,3 +118,13 @@ def test_the_engine_updates_as_its_symbols_do(engine):
     with pytest.raises(ss.ShapeError, match="another engine"):
         engine.update(flag=ss.BoolSymbol())
     assert flag.value is True and not ss.ListSymbol([flag]).equals([None])
+
+
+def test_an_iterated_item_that_indexes_a_list_follows_updates():
+    engine = ss.SymbolEngine()
+    free, items = ss.ListSymbol(engine=engine), ss.ListSymbol([5, 6, 7])
+    free.update([1])
+    (index,) = free
+    item, head = items[index], items[:index]
+    free.update([2])
+    assert (item.value, head.value) == (7, (5, 6))

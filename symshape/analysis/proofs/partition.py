@@ -222,7 +222,8 @@ class RequestSplitter:
 def _checks_of(specialization: Specialization) -> Iterable[Check]:
     ranges = specialization.ranges.items()
     declared = [Check(bound, "range") for v, known in ranges for bound in known.conditions(v)]
-    return [*declared, *specialization.ordered_checks]
+    # A model's rules state what its floats need. Beyond that, only sizes near 1e308 overflow one.
+    return [*declared, *(c for c in specialization.ordered_checks if c.kind != "finite")]
 
 
 def _gaps_in(specialization: Specialization) -> Iterator[str]:

@@ -52,7 +52,8 @@ from symshape.engine.ir.types import Dims, TensorType, Value, map_formulas
 # range: what was declared about one variable.
 # pin: what a specialization took as given.
 # size: no dim is negative.
-CheckKind: TypeAlias = RequirementKind | Literal["shape", "range", "pin", "size"]
+# finite: no infinity or NaN is rounded to an integer.
+CheckKind: TypeAlias = RequirementKind | Literal["shape", "range", "pin", "size", "finite"]
 # If a check of these kinds fails, the formulas and requirements after it do not apply.
 PREMISES = ("case", "limit", "guard")
 
@@ -83,6 +84,8 @@ class Check:
             return "stated as a fact"
         if self.kind == "size":
             return "as no size is negative"
+        if self.kind == "finite":
+            return "as only a finite float rounds to an integer"
         if not self.sources:
             return "so that no element overflows" if self.kind == "limit" else "in this case"
         node = nodes[self.sources[0].node]
@@ -181,7 +184,7 @@ class Checklist:
         """
         known = self._schedule.known
         checks = [*self._partly_tested, *self._waiting]
-        checks = [check for check in checks if check.kind not in ("range", "limit", "size")]
+        checks = [c for c in checks if c.kind not in ("range", "limit", "size", "finite")]
         stated = {v for c in checks if c.kind == "declared" for v in variables_of(c.condition)}
 
         def is_considered(condition: Cond) -> bool:

@@ -161,7 +161,7 @@ class Dispatcher:
     ) -> Solution:
         root = self.root
         key = self._key_for(binding, root.wanted)
-        specialization = self._specialization(key, "") if key.ranks or key.contents else root
+        specialization = self._first(key)
         # Once the ranks are known, rules may turn out to need the elements of more inputs.
         if binding.contents and not specialization.wanted <= root.wanted:
             key = self._key_for(binding, root.wanted | specialization.wanted)
@@ -169,6 +169,9 @@ class Dispatcher:
         return self._solve(
             specialization, _Request(binding, explain, key, reserve=reserve, trials=trials)
         )
+
+    def _first(self, key: SpecializationKey) -> Specialization:
+        return self._specialization(key, "") if key.ranks or key.contents else self.root
 
     def _key_for(self, binding: Binding, wanted: frozenset[str]) -> SpecializationKey:
         inputs = self.root.inputs
@@ -230,7 +233,8 @@ class Dispatcher:
         for projection in function.projections:
             exists = projection.exists(known, request.reserve)
             if exists is False:
-                refusals = Refusals(function, observations, known)
+                is_legal = partial(self._is_legal_instead, request)
+                refusals = Refusals(function, observations, known, is_legal)
                 raise refusals.of_projection(projection) if request.explain else ShapeError()
             if exists is None:
                 undecided_dims = names_text(projection.open)
@@ -284,8 +288,18 @@ class Dispatcher:
             and (key := self._without_input_conflicts(function, request, known)) != request.key
         ):
             return self._solve(self._specialization(key, ""), request._replace(key=key))
-        refusals = Refusals(function, observations, known)
+        is_legal = partial(self._is_legal_instead, request)
+        refusals = Refusals(function, observations, known, is_legal)
         raise refusals.of_check(test.check) if request.explain else ShapeError()
+
+    def _is_legal_instead(self, request: _Request, sizes: Binding) -> bool:
+        """Whether other sizes are shown to be legal, with the ranks and contents of a request."""
+        key = SpecializationKey(request.key.ranks, request.key.contents)
+        changed = _Request(sizes, False, key, trials=request.trials)
+        try:
+            return not self._solve(self._first(key), changed).undecided_dims
+        except ShapeError:
+            return False
 
     def _without_input_conflicts(
         self, function: CompiledFunction, request: _Request, known: Values

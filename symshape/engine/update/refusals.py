@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import dropwhile
 
 from attrs import evolve
 
 from symshape.algebra import (
     Expr,
     GuardError,
-    RealVar,
     ShapeError,
     Truth,
     Values,
@@ -22,14 +22,24 @@ from symshape.algebra import (
     text,
     variables_of,
 )
+from symshape.algebra.components import components
 from symshape.algebra.projection import Projection
 from symshape.algebra.solver import Solver
+from symshape.codegen.lowering import Schedule
 from symshape.engine.ir.legend import Legend
 from symshape.engine.ir.scope import facts_of
-from symshape.engine.ir.types import Element, TensorType, dims_in, map_formulas, shape_text
+from symshape.engine.ir.types import (
+    Element,
+    TensorType,
+    dims_in,
+    map_formulas,
+    shape_text,
+    variables_in,
+)
 from symshape.engine.messages import joined_with_and
-from symshape.engine.update.checks import PREMISES, Check
-from symshape.engine.update.specialization import CompiledFunction, Observation, Specialization
+from symshape.engine.update.binding import Binding
+from symshape.engine.update.checks import PREMISES, Check, interval_of
+from symshape.engine.update.specialization import CompiledFunction, Observation
 
 _ADVISED_DIMS = 4  # more would bury the message
 _SHOWN_CONDITIONS = 4  # likewise
@@ -40,10 +50,16 @@ class Refusals:
     """Builds the error for a check that one request fails."""
 
     def __init__(
-        self, function: CompiledFunction, observations: Sequence[Observation], known: Values
+        self,
+        function: CompiledFunction,
+        observations: Sequence[Observation],
+        known: Values,
+        is_legal: Callable[[Binding], bool],
     ) -> None:
+        """`is_legal` tests other sizes, beside the ranks and contents that the request gave."""
         self._function, self._specialization = function, function.specialization
         self._observations, self._known = observations, known
+        self._is_legal = is_legal
 
     def of_check(self, check: Check) -> ShapeError:
         if check.position >= 0:
@@ -63,16 +79,20 @@ class Refusals:
         for tensor in operands:
             cause = cause.replace(shape_text(tensor.dims), legend.shape(tensor.dims))
         lines += [cause, *(f"where {line}" for line in legend.lines())]
-        near = self._nearest(check.condition)
-        if check.kind != "guard" and (advice := _advice(near)):
-            lines.append(f"nearest sizes that work: {advice}")
-        refusal = GuardError if check.kind == "guard" else ShapeError
+        return self._error(lines, check.condition, is_guard=check.kind == "guard")
+
+    def _error(self, lines: list[str], condition: Truth, *, is_guard: bool) -> ShapeError:
+        near = self._nearest(condition)
+        if not is_guard and (advice := _advice(near)):
+            lines = [*lines, f"nearest sizes that work: {advice}"]
+        refusal = GuardError if is_guard else ShapeError
         found = {name: sizes for name, sizes in near.items() if sizes}
-        return refusal("\n  ".join(lines), condition=text(check.condition), nearest=found)
+        return refusal("\n  ".join(lines), condition=text(condition), nearest=found)
 
     def of_projection(self, projection: Projection) -> ShapeError:
         """The error for given sizes that leave no legal value for the other variables."""
         specialization = self._specialization
+        projection = self._before_guards(projection)
         parameters = {p: formula for _, formula, p in self._function.schedule.equations}
         conditions = [c for c in projection.conditions if parameters.keys().isdisjoint(c.variables)]
         given = {v for condition in projection.conditions for v in condition.variables}
@@ -87,8 +107,21 @@ class Refusals:
         stated = [evolve(causes[c], condition=c) for c in conditions if c in causes]
         stated.sort(key=lambda check: check.kind != "guard")
         lines += [check.in_words(specialization.nodes) for check in stated[:_SHOWN_CONDITIONS]]
-        refusal = GuardError if any(check.kind == "guard" for check in stated) else ShapeError
-        return refusal("\n  ".join(lines), condition=text(all_of(conditions)))
+        is_guard = any(check.kind == "guard" for check in stated)
+        return self._error(lines, all_of(conditions), is_guard=is_guard)
+
+    def _before_guards(self, projection: Projection) -> Projection:
+        """The conditions that rest on no guard, if they alone refuse the request. Else all."""
+        checks, ranges = self._specialization.ordered_checks, self._specialization.ranges
+        guarded = dropwhile(lambda check: check.kind != "guard", checks)
+        later = {part for check in guarded for part in conjuncts(check.condition)}
+        earlier = [condition for condition in projection.conditions if condition not in later]
+        if 0 < len(earlier) < len(projection.conditions):
+            known = self._function.schedule.known
+            unguarded = Projection(earlier, known, lambda v: interval_of(v, ranges))
+            if unguarded.exists(self._known) is False:
+                return unguarded
+        return projection
 
     def _shape_condition(self, position: int) -> str | None:
         formula, _, tensor = self._observations[position]
@@ -162,12 +195,44 @@ class Refusals:
         return [map_formulas(t.like(), shown) for t in types if isinstance(t, TensorType)]
 
     def _nearest(self, condition: Truth) -> dict[str, list[int]]:
+        # A variable that only a constraint determines is not held fixed, but follows the others.
+        observed = Schedule(self._function.observed).known
+        given = {
+            v: self._known[v]
+            for v in self._specialization.variables.values()
+            if v in observed and self._known[v] is not None
+        }
         sizes = [v for v in variables_of(condition) if isinstance(v, Var) and not v.boolean]
-        sizes = [v for v in sizes if v in self._known and v in self._specialization.ranges]
+        sizes = [v for v in sizes if v in given]
         return {
-            variable.name: nearest(self._specialization, variable, self._known)
+            variable.name: self._neighbours(variable, given)
             for variable in sorted(sizes, key=str)[:_ADVISED_DIMS]
         }
+
+    def _neighbours(self, variable: Var, given: Mapping[Variable, int | float]) -> list[int]:
+        """The closest sizes below and above that meet all conditions on it, the rest held fixed."""
+        specialization, ranges = self._specialization, self._specialization.ranges
+        others = {v: n for v, n in given.items() if v is not variable}
+        free = {variable, *(v for v in ranges if v.role == "dim" and v not in others)}
+        implicit = (c for c in specialization.ordered_checks if c.kind in ("size", "finite"))
+        checks = (*specialization.assumptions, *specialization.checks, *implicit)
+        related = (c.condition for c in checks if not free.isdisjoint(variables_of(c.condition)))
+        parts = [part for condition in related for part in conjuncts(substitute(condition, others))]
+        if False in parts:  # The other sizes break a condition whatever this one is.
+            return []
+        members: list[Var | Truth] = [variable, *(p for p in parts if variables_of(p) <= free)]
+        tied = next(group for group in components(members, variables_of) if variable in group)
+        conditions = [member for member in tied if not isinstance(member, Var)]
+        variables = free.intersection(variables_in(tuple(tied)))
+        facts = facts_of({v: ranges[v] for v in ranges if v in variables}).given_all(conditions)
+        if facts is None:
+            return []
+        solver = Solver.from_facts(facts, [variable])
+        sizes = solver.neighbours(variable, int(given[variable]))
+        # These conditions are not all if a dim is open, a rule waits, or a fact is taken as given.
+        if len(variables) > 1 or specialization.awaited or specialization.graph.premises:
+            return [size for size in sizes if self._is_legal(Binding({**given, variable: size}))]
+        return sizes
 
 
 def _advice(near: dict[str, list[int]]) -> str:
@@ -194,19 +259,3 @@ def values_text(known: Values, variables: Iterable[Variable]) -> str:
         f"{v.name} = {bool(known[v]) if v.boolean and known[v] in (0, 1) else _shown(known[v])}"
         for v in given
     )
-
-
-def nearest(specialization: Specialization, variable: Var, known: Values) -> list[int]:
-    """The closest sizes below and above that meet all conditions on it, the rest held fixed."""
-    others = {
-        v: n
-        for v, n in known.items()
-        if isinstance(v, Var | RealVar) and v is not variable and n is not None
-    }
-    checks = (check.condition for check in (*specialization.assumptions, *specialization.checks))
-    fixed = (substitute(c, others) for c in checks if variable in variables_of(c))
-    conditions = [part for c in fixed for part in conjuncts(c) if variables_of(part) <= {variable}]
-    facts = facts_of({variable: specialization.ranges[variable]}).given_all(conditions)
-    if facts is None:
-        return []
-    return Solver.from_facts(facts, [variable]).neighbours(variable, int(known[variable]))

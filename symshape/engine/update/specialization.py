@@ -17,14 +17,18 @@ from symshape.algebra import (
     Truth,
     Values,
     Var,
+    conjuncts,
     eq,
     evaluate,
+    negate,
+    parts_of,
 )
-from symshape.algebra.expressions.operators import arithmetic, compare
+from symshape.algebra.expressions.operators import ROUNDINGS, arithmetic, compare
 from symshape.codegen import python
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.unpacking import of_shapes, of_sizes
 from symshape.engine.caches import BoundedCache
+from symshape.engine.derived import rounds_non_finite, undefined_when
 from symshape.engine.ir.graph import Graph
 from symshape.engine.ir.types import (
     ArrayContents,
@@ -102,7 +106,10 @@ class Specialization:
         # These belong to no node, so any requirement may depend on them.
         yield from (Check(limit, "limit") for limit in _overflow_limits(graph))
         yield from (Check(s.condition, s.kind, (s,)) for s in self.summary.requirements)
-        for dim in dict.fromkeys(chain.from_iterable(filter(None, self.formulas))):
+        dims = dict.fromkeys(chain.from_iterable(filter(None, self.formulas)))
+        for condition in _finite_roundings(graph, [*graph.requirements, *dims, *self.symbols]):
+            yield Check(condition, "finite")
+        for dim in dims:
             if isinstance(dim, Int) and graph.facts.bounds(dim)[0] < 0:
                 yield Check(dim >= 0, "size")
 
@@ -441,6 +448,25 @@ def _inputs_behind(graph: Graph, nodes: Collection[int]) -> frozenset[str]:
         if index in nodes or not names.isdisjoint(outputs):
             names.update(n for n in inputs if getattr(graph.values[n], "values", None) is None)
     return frozenset(names.intersection(graph.inputs))
+
+
+def _finite_roundings(graph: Graph, formulas: Sequence[Scalar | None]) -> list[Cond]:
+    """The conditions under which these formulas round no infinity or NaN to an integer.
+
+    An element in `graph.magnitudes` is left to the checks that its rule has stated.
+    """
+    failures = {
+        part: failure
+        for part in parts_of(formulas)
+        if part.op in ROUNDINGS
+        and graph.magnitudes.keys().isdisjoint((part, *part.args))
+        and graph.facts.ranges.decide(failure := rounds_non_finite(part)) is not False
+    }
+    if not failures:
+        return []
+    undefined = (undefined_when(f, lambda part: failures.get(part, False)) for f in formulas)
+    parts = dict.fromkeys(part for each in undefined for part in conjuncts(negate(each)))
+    return [part for part in parts if isinstance(part, Cond)]
 
 
 def _overflow_limits(graph: Graph) -> list[Cond]:

@@ -1,4 +1,5 @@
 import itertools
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -273,3 +274,15 @@ def test_python_reads_flags_and_scalars_as_the_program_does(inputs, nodes):
         except module.Refusal as refusal:
             assert expected is None or refusal.status == "OUTSIDE_ASSUMPTIONS", request
     assert answered >= 8
+
+
+def test_an_infinity_or_nan_is_refused_where_it_would_be_rounded(tmp_path):
+    engine = ss.SymbolEngine()
+    n, scale = engine.dim("n"), ss.FloatSymbol(name="scale", engine=engine)
+    engine.tensor("x", ("n",))[: ss.select(n >= 2, math.floor(scale * n), 1)]
+    requests = [
+        {"n": size, "scale": x} for size in (1, 4) for x in (0.5, 1e308, -math.inf, math.nan)
+    ]
+    program = engine.compile()
+    tally = compare_with_program(program, Standalone(program, tmp_path), "d", requests)
+    assert tally == {"OK, legal": 5, "ILLEGAL, refused": 3}

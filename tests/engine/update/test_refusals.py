@@ -100,3 +100,44 @@ def test_a_guard_is_missed_by_a_partial_request_and_by_an_earlier_update():
     for ask in (lambda: engine.compile()(n=9), lambda: n.value):
         with pytest.raises(ss.GuardError):
             ask()
+
+
+@pytest.mark.parametrize(
+    ("facts", "given", "nearest"),
+    [
+        (["n % 2 == 0", "k >= 5", "k*k <= n"], {"n": 7}, [26]),
+        (["k >= 5", "k*k <= n"], {"n": 7}, [25]),
+        (["n == 2*k + 1", "k % 3 == 1"], {"n": 6}, [3, 9]),
+        (["n % 2 == 0", "floor(sqrt(n - 5)) <= k"], {"n": 3, "k": 9}, [6]),
+    ],
+)
+def test_the_nearest_sizes_work_with_the_open_dims_and_the_roundings(facts, given, nearest):
+    engine = ss.SymbolEngine()
+    engine.dim("n"), engine.dim("k")
+    engine.assume(*facts)
+    program = engine.compile()
+    with pytest.raises(ss.ShapeError) as caught:
+        program(given)
+    assert caught.value.nearest == {"n": nearest}
+    assert all(program(given | {"n": size}).dims["n"] == size for size in nearest)
+
+
+def test_no_size_is_advised_that_a_waiting_rule_refuses():
+    engine = ss.SymbolEngine()
+    n, k = engine.dim("n"), engine.dim("k")
+    engine.assume(2**k <= n, n % 3 == 0)
+    for size, nearest in ((4, {}), (10, {"n": [9, 12]})):
+        with pytest.raises(ss.ShapeError) as caught:
+            engine.update(n=size, k=3)
+        assert caught.value.nearest == nearest
+
+
+def test_a_guard_is_not_blamed_where_the_constraints_before_it_leave_no_size():
+    engine = ss.SymbolEngine()
+    n, k = engine.dim("n"), engine.dim("k")
+    engine.assume(k * k == n)
+    ss.GraphBuilder(engine).guard("k <= 10", "model.py:1")
+    for size, kind in ((7, ss.ShapeError), (121, ss.GuardError)):
+        with pytest.raises(ss.ShapeError) as caught:
+            engine.update(n=size)
+        assert type(caught.value) is kind
