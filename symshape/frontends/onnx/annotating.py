@@ -17,7 +17,7 @@ from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import DeclaredType, Node, shared_dims
 from symshape.engine.ir.rule_op import is_on_symbols
 from symshape.engine.ir.scope import Range, Requirement
-from symshape.engine.ir.types import DType, TensorType, Value, map_formulas
+from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.engine.specialize import GraphDef
 from symshape.frontends.onnx.inputs import FIRST_IR_WITH_DEFAULTS, declare_inputs, loose_sizes
 from symshape.frontends.onnx.metadata import record_facts, recorded_facts, restated
@@ -216,17 +216,22 @@ class _Inputs:
         declare_inputs(original, model.graph.input, {}, weights)
         for fact in view.stated:
             self._facts.add(fact)
-        self._inputs: dict[str, tuple[protos.TypeProto, TensorType, bool]] = {}
-        for value in model.graph.input:
-            declared = view.inputs.get(value.name)
-            if isinstance(declared, TensorType):
-                stated = map_formulas(declared.like(), self._facts.simplify)
-                differs = repr(stated) != repr(original.inputs[value.name])
-                self._inputs[value.name] = value.type, stated, differs
-        self.differ_from_file = any(differs for _, _, differs in self._inputs.values())
-        tensors = (tensor for _, tensor, _ in self._inputs.values())
+        tensors = {n: x.like() for n, x in view.inputs.items() if isinstance(x, TensorType)}
+        sizes = {size for tensor in tensors.values() for size in tensor.dims or ()}
+        fixed = {size: n for size in sizes if isinstance(n := self._facts.simplify(size), int)}
+        # A static model has a number for such a size too.
+        loose = loose_sizes(tensors.values()) if sizes != fixed.keys() else []
         # With the parentheses, a runtime tells this size from one that really is the formula.
-        self.loose: dict[Dim, Var] = {size: Var(f"({text(size)})") for size in loose_sizes(tensors)}
+        self.loose: dict[Dim, Var] = {size: Var(f"({text(size)})") for size in loose}
+        self._inputs: dict[str, tuple[protos.TypeProto, TensorType, bool]] = {}
+        for value in (value for value in model.graph.input if value.name in tensors):
+            dims, dtype = tensors[value.name].dims, tensors[value.name].dtype
+            stated = TensorType(
+                dims and [n if n in loose else fixed.get(n, n) for n in dims], dtype
+            )
+            differs = repr(stated) != repr(original.inputs[value.name])
+            self._inputs[value.name] = value.type, stated, differs
+        self.differ_from_file = any(differs for _, _, differs in self._inputs.values())
 
     def declared_in(self, definition: GraphDef) -> GraphDef:
         """The graph with these inputs, and with no other bounds on its dims."""

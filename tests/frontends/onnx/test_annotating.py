@@ -63,7 +63,7 @@ def test_a_function_gets_what_all_its_calls_share():
 
 def test_inputs_are_written_as_the_stated_facts_fix_them():
     source = model("float[batch,n,m] x", "y = Relu(x)")
-    annotated = symshape.annotate_onnx(source, assume=["batch == 1", "n <= 8"])
+    annotated = symshape.annotate_onnx(source, assume=["batch == 1", "n <= 8", "m == n"])
     assert shapes(annotated.graph.input) == {"x": [1, "n", "m"]}
     assert shapes(annotated.graph.output) == {"y": [1, "n", "m"]}
     assert symshape.annotate_onnx(source).graph.input == source.graph.input
@@ -119,8 +119,8 @@ def test_no_annotation_reads_the_name_of_a_mask_as_a_formula():
         both = Concat<axis=0>(a, b) r = Neg(x) y = Shape(r)"""
     source = model("float[past] cache, float[seq] x, float[t] mask", nodes, "int64[1] y")
     source.graph.input[2].type.tensor_type.shape.dim[0].dim_param = "past + 1"
-    annotated = symshape.annotate_onnx(source)
-    assert annotated.graph.input == source.graph.input
+    assert symshape.annotate_onnx(source).graph.input == source.graph.input
+    annotated = symshape.annotate_onnx(source, assume="past == 2")
     feeds = {name: np.ones(n, "f4") for name, n in {"cache": 2, "x": 3, "mask": 5}.items()}
     assert session(annotated).run(None, feeds)[0] == 3
 
