@@ -405,7 +405,7 @@ class GraphBuilder(NodeWriter):
 
         The model may run at sizes that break it, but this graph does not describe them.
         """
-        truth = condition_of(self._workspace, condition)
+        truth = condition_of(self._workspace, self._workspace.without_symbols(condition))
         if isinstance(condition, BoolSymbol | str):
             # Simplify only with the user's own facts, since an edit may remove any other.
             facts = facts_of(self._graph.ranges, self._graph.stated())

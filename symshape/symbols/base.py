@@ -316,6 +316,8 @@ class HasFormula(Symbol[Data], Generic[Data]):
             return self
         workspace, (short,) = self._workspace, self._formulas()
         given = dict(_replacement(workspace, *item) for item in replacements.items())
+        if len(given) < len(replacements):
+            raise ShapeError("subs was given one variable twice, as a symbol and by its name")
         return self._at(workspace, substituted(workspace.cases, self._ref, short, given))
 
     def to_mlir(

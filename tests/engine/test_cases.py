@@ -166,3 +166,11 @@ def test_a_size_that_is_copied_into_a_declaration_or_to_sympy_covers_the_edge_ca
         assert declared.shape.value == (size.value,) == (in_sympy.subs(point),)
         values.add(size.value == engine.dims["n"].value)
     assert values == {True, False}
+
+
+def test_a_guard_on_a_size_covers_the_edge_cases():
+    engine = reshaped("Concat<axis = 0>(last, rest)")
+    ss.GraphBuilder(engine).guard(engine.outputs[0].shape[1] == engine.dims["n"], "model.py:1")
+    assert engine.compile()(n=2, m=3)["y"] == (3, 2)
+    with pytest.raises(ss.GuardError):
+        engine.compile()(n=2, m=0)

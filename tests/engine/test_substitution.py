@@ -191,3 +191,9 @@ def test_what_has_no_value_gets_none_by_substitution():
     engine.update(k=0)
     with pytest.raises(ZeroDivisionError):
         quotient.to_value()
+
+
+def test_a_variable_takes_one_value(loop):
+    _, i, _ = loop
+    with pytest.raises(ss.ShapeError, match="twice"):
+        i.subs({i: 1, "i": 2})

@@ -45,7 +45,7 @@ from symshape.engine.ir.scope import (
     is_on_dims,
     is_on_inputs,
 )
-from symshape.engine.ir.types import Dims, TensorType, Value, map_formulas
+from symshape.engine.ir.types import Dims, TensorType, Value, map_formulas, variables_in
 
 # Beside the kinds of requirement:
 # shape: a given size is one that its declared formula can have.
@@ -179,10 +179,13 @@ class Checklist:
     def projections(self) -> list[Projection]:
         """Conditions on the given sizes under which the other variables have a legal value.
 
-        Data-dependent sizes are left out, unless the user stated a fact about them. So are
-        nonlinear conditions on scalar inputs, which could cost every request a search.
+        Data-dependent sizes are left out, unless the user stated a fact about them, or the request
+        gives some of them and the condition is linear. So are nonlinear conditions on scalar
+        inputs, which could cost every request a search.
         """
-        known = self._schedule.known
+        schedule, known = self._schedule, self._schedule.known
+        given = variables_in((*schedule.parameters, *(e[1] for e in schedule.equations)))
+        roles = {"dim", "value", *(v.role for v in given if v.role == "data")}
         checks = [*self._partly_tested, *self._waiting]
         checks = [c for c in checks if c.kind not in ("range", "limit", "size", "finite")]
         stated = {v for c in checks if c.kind == "declared" for v in variables_of(c.condition)}
@@ -190,7 +193,7 @@ class Checklist:
         def is_considered(condition: Cond) -> bool:
             others = [v for v in condition.variables if v not in known and v not in stated]
             if _is_linear(condition):
-                return all(v.role in ("dim", "value") for v in others)
+                return all(v.role in roles for v in others)
             return all(v.role == "dim" or (v.role == "value" and v.boolean) for v in others)
 
         parts = dict.fromkeys(part for check in checks for part in conjuncts(check.condition))

@@ -25,6 +25,7 @@ from symshape.algebra import (
     equal,
     evaluate,
     negate,
+    text,
     variables_of,
 )
 from symshape.algebra.errors import reworded
@@ -199,9 +200,13 @@ class Dispatcher:
     def _specialization(self, key: SpecializationKey, given: str) -> Specialization:
         specialization = self.specialization(key)
         if isinstance(specialization, ShapeError):
-            raise reworded(
-                specialization, f"with {given}: {specialization}" if given else str(specialization)
-            )
+            message = f"with {given}: {specialization}" if given else str(specialization)
+            error = reworded(specialization, message)
+            # A node fails at all sizes that the key covers, so a request must avoid those.
+            avoided = [f"{name}.ndim != {rank}" for name, rank in key.ranks]
+            avoided += [text(negate(fact)) for fact in key.facts()]
+            error.condition = error.condition or " or ".join(avoided) or None
+            raise error
         return specialization
 
     def _fails(self, key: SpecializationKey) -> bool:

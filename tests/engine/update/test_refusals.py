@@ -141,3 +141,21 @@ def test_a_guard_is_not_blamed_where_the_constraints_before_it_leave_no_size():
         with pytest.raises(ss.ShapeError) as caught:
             engine.update(n=size)
         assert type(caught.value) is kind
+
+
+def test_a_data_dependent_size_is_refused_if_those_before_it_cannot_give_it():
+    engine = ss.SymbolEngine()
+    x = engine.tensor("x", "n")
+    once = x[x > 0]
+    twice, program = once[once > 1], engine.compile()
+    assert program({twice: (3,)}, n=3)[twice] == (3,)
+    with pytest.raises(ss.ShapeError, match="no legal value"):
+        program({twice: (4,)}, n=3)
+
+
+def test_a_node_that_fails_at_a_new_rank_names_that_as_the_condition():
+    engine = ss.SymbolEngine()
+    engine.tensor("x", None).sum(axis=1)
+    with pytest.raises(ss.ShapeError) as caught:
+        engine.update(x=(4,))
+    assert caught.value.condition == "x.ndim != 1"
