@@ -187,7 +187,10 @@ def default_limits(graph: Graph) -> list[Check]:
     results = zip(graph.nodes, graph.results, definition.rebuilt().results, strict=True)
     for index, (node, result, other) in enumerate(results):
         names = [name for name in dict.fromkeys(node.inputs) if name in waiting]
-        for name in names if names and _findings(result) != _findings(other) else ():
+        if names and _findings(result) == _findings(other):
+            # An axis, as that of a CumSum, may change no shape, and yet regions rest on it.
+            names = [name for name in names if _may_be_axis(graph.defaults[name])]
+        for name in names:
             waiting.remove(name)
             condition = Var(f"{name}_is_default", "value", boolean=True) >= 1
             assert isinstance(condition, Cond)
@@ -198,6 +201,10 @@ def default_limits(graph: Graph) -> list[Check]:
 def _read_defaults(graph: Graph) -> list[str]:
     stored = {name: graph.defaults[name] for name in graph.defaults if name in graph.constants}
     return [name for name, tensor in stored.items() if tensor.values or tensor.ranges]
+
+
+def _may_be_axis(tensor: TensorType) -> bool:
+    return tensor.dims == () and str(tensor.dtype) in ("int32", "int64")
 
 
 def _findings(result: InferenceResult) -> object:

@@ -53,3 +53,8 @@ def test_pieces_refuse_a_request_that_overrides_a_default():
 
 def test_a_fact_may_name_a_default():
     assert str(ss.from_onnx(model(TILED), assume="k == 3").tensors["y"].shape) == "[9]"
+
+
+def test_a_default_that_decides_only_a_region_is_a_limit():
+    proto = model("g (float[n,n] x, int64 k = {1}) => (float[n,n] y) { y = CumSum(x, k) }")
+    assert [*map(str, ss.from_onnx(proto).assumptions)] == ["k_is_default"]
