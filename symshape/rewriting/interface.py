@@ -158,6 +158,7 @@ def apply_declarations(
 
 
 def cannot_restate(fact: str) -> ss.ShapeError:
+    """The error for a fact that a rewrite has used, and that the inputs no longer express."""
     return ss.ShapeError(
         f"the model was simplified for {fact}, which cannot be checked on these inputs; "
         "start from the model as it was before that"

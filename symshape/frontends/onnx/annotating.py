@@ -207,45 +207,41 @@ class _Inputs:
     """The inputs as they are written: with the user's shapes, and with the dims that facts fix.
 
     `loose` holds a variable for each size such as `past + 1`, whose dims also have axes of their
-    own. A runtime takes any size there, and real decoders are fed other ones.
+    own. A runtime takes any size there, and real decoders are fed other ones. So facts fix it
+    only if they fix all other sizes too.
     """
 
     def __init__(self, model: protos.ModelProto, view: GraphBuilder) -> None:
-        original, self._facts = GraphBuilder(), Facts()
+        original, facts = GraphBuilder(), Facts()
         weights = {value.name for value in model.graph.input} - view.inputs.keys()
         declare_inputs(original, model.graph.input, {}, weights)
         for fact in view.stated:
-            self._facts.add(fact)
-        tensors = {n: x.like() for n, x in view.inputs.items() if isinstance(x, TensorType)}
-        sizes = {size for tensor in tensors.values() for size in tensor.dims or ()}
-        fixed = {size: n for size in sizes if isinstance(n := self._facts.simplify(size), int)}
-        # A static model has a number for such a size too.
-        loose = loose_sizes(tensors.values()) if sizes != fixed.keys() else []
+            facts.add(fact)
+        tensors = {n: x for n, x in view.inputs.items() if isinstance(x, TensorType)}
+        sizes = {size: facts.simplify(size) for x in tensors.values() for size in x.dims or ()}
+        fixed = {size: number for size, number in sizes.items() if isinstance(number, int)}
+        loose = [] if fixed == sizes else loose_sizes(tensors.values())
+        self._fixed = {size: number for size, number in fixed.items() if size not in loose}
         # With the parentheses, a runtime tells this size from one that really is the formula.
         self.loose: dict[Dim, Var] = {size: Var(f"({text(size)})") for size in loose}
         self._inputs: dict[str, tuple[protos.TypeProto, TensorType, bool]] = {}
         for value in (value for value in model.graph.input if value.name in tensors):
-            dims, dtype = tensors[value.name].dims, tensors[value.name].dtype
-            stated = TensorType(
-                dims and [n if n in loose else fixed.get(n, n) for n in dims], dtype
-            )
-            differs = repr(stated) != repr(original.inputs[value.name])
+            stated = _with_sizes(tensors[value.name], self._fixed)
+            differs = repr(stated.like()) != repr(original.inputs[value.name])
             self._inputs[value.name] = value.type, stated, differs
         self.differ_from_file = any(differs for _, _, differs in self._inputs.values())
 
     def declared_in(self, definition: GraphDef) -> GraphDef:
         """The graph with these inputs, and with no other bounds on its dims."""
-        inputs = dict(definition.inputs)
-        for name, (_, tensor, _) in self._inputs.items():
-            dims = tensor.dims and [self.loose.get(size, size) for size in tensor.dims]
-            inputs[name] = TensorType(dims, tensor.dtype, getattr(inputs[name], "values", None))
+        inputs = {name: _with_sizes(x, self.loose) for name, (_, x, _) in self._inputs.items()}
         ranges = dict(definition.ranges)
         for dim in (*ranges, *self.loose.values()):
             if dim.role == "dim" and not dim.boolean:
-                size = self._facts.simplify(dim)
-                ranges[dim] = Range(size, size) if isinstance(size, int) else Range()
+                ranges[dim] = Range(self._fixed.get(dim, 0), self._fixed.get(dim))
         variables = definition.variables | {dim.name: dim for dim in self.loose.values()}
-        return evolve(definition, variables=variables, ranges=ranges, inputs=inputs)
+        return evolve(
+            definition, variables=variables, ranges=ranges, inputs={**definition.inputs, **inputs}
+        )
 
     def write(self, named: Set[Variable]) -> None:
         """Update the inputs. An unnamed dim is given its name if that is in `named`."""
@@ -256,6 +252,11 @@ class _Inputs:
             for dim, size in zip(proto.tensor_type.shape.dim, tensor.dims or (), strict=False):
                 if isinstance(size, Var) and size in named:
                     dim.dim_param = size.name
+
+
+def _with_sizes(tensor: TensorType, replacements: Mapping[Dim, Dim]) -> TensorType:
+    dims = tensor.dims and [replacements.get(size, size) for size in tensor.dims]
+    return TensorType(dims, tensor.dtype, tensor.values)
 
 
 def _type_proto(dims: Sequence[Dim | None] | None, dtype: DType | None) -> protos.TypeProto:

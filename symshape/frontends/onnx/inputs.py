@@ -55,15 +55,12 @@ def declare_values(
 
 def defaults_to_feed(model: protos.ModelProto, names: Collection[str]) -> dict[str, list[int]]:
     """The shapes of the defaults that a check overrides: the flags, and those with these names."""
+    if model.ir_version < FIRST_IR_WITH_DEFAULTS:
+        return {}
     inputs = {value.name for value in model.graph.input if not _may_vary(value.type)}
-    return {
-        tensor.name: tensor.dims[:]
-        for tensor in (
-            model.graph.initializer if model.ir_version >= FIRST_IR_WITH_DEFAULTS else ()
-        )
-        if tensor.name in inputs
-        if tensor.name in names or (tensor.data_type == tensor.BOOL and math.prod(tensor.dims) == 1)
-    }
+    defaults = [tensor for tensor in model.graph.initializer if tensor.name in inputs]
+    flags = {x.name for x in defaults if x.data_type == x.BOOL and math.prod(x.dims) == 1}
+    return {x.name: x.dims[:] for x in defaults if x.name in flags or x.name in names}
 
 
 def _is_named(tensor: str, fact: str) -> bool:

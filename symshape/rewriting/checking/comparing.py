@@ -229,12 +229,12 @@ class _Comparer:
         return OutputComparison(sizes, skipped=refusals[0])
 
     def _unreached(self, feeds: Feeds) -> tuple[str, ...]:
-        if not self.probes.shapes:
+        """The original's subgraphs that these feeds are not seen to run."""
+        if not self.bodies:
             return ()
         log = self.runtime.run(evolve(self.original, preparation=self.probes), feeds)
-        seen = (
-            () if isinstance(log, str) else {shape.name for shape in self.probes.read(log).shapes}
-        )
+        shapes = [] if isinstance(log, str) else self.probes.read(log).shapes
+        seen = {shape.name for shape in shapes}
         return tuple(path for path, name in self.bodies.items() if name not in seen)
 
     def _varied(self, feeds: Feeds) -> Iterable[str]:
