@@ -170,9 +170,18 @@ def sequence_erase(op: Context, sequence: Value, position: Input = None) -> Sequ
 
 @adapter("ConcatFromSequence")
 def concat_from_sequence(
-    op: Context, sequence: Value, *, axis: int, new_axis: int = 0
+    op: Context, sequence: Value, *, axis: int, new_axis: int = 0, caution: Caution = Caution.NONE
 ) -> TensorType:
-    return join(op, as_sequence(sequence), axis, bool(new_axis))
+    items = as_sequence(sequence)
+    # onnxruntime does not check the other dims of an empty item.
+    if caution >= Caution.SIZES_AND_CHECKS and (shared := items.shared_dims):
+        others = [n for i, n in enumerate(shared) if new_axis or i != op.axis(axis, len(shared))]
+        sizes = (size for run in items.runs for size in run.dims or ())
+        may_differ = any(size is None for size in others)
+        if may_differ and not all(size is not None and op.holds(size >= 1) for size in sizes):
+            rank = len(shared) + bool(new_axis)
+            return TensorType([op.fresh("size") for _ in range(rank)], items.dtype)
+    return join(op, items, axis, bool(new_axis))
 
 
 @adapter("SplitToSequence")

@@ -162,3 +162,20 @@ def test_the_report_does_not_call_known_sizes_unknown(tmp_path, capsys):
     onnx.save(original, path := str(tmp_path / "m.onnx"))
     assert main(["simplify", path]) == 0
     assert "sizes that are known" in capsys.readouterr().out
+
+
+def test_the_zero_that_max_chooses_keeps_its_sign():
+    original = model("""g (float[n] x) => (float[n] y) <float zero = {0}> {
+        s = Shape(x)  zeros = Expand(zero, s)  m = Max(x, zeros)  y = Reciprocal(m) }""")
+    assert "Expand" in operators(simplify_onnx(original))
+    original.graph.initializer[0].float_data[0] = 1
+    assert "Expand" not in operators(simplify_onnx(original))
+
+
+def test_an_empty_item_of_a_sequence_may_have_other_dims():
+    original = model("""g (float[a,b] x, float[c,d] w) => (float[?,?] y, int64[2] shape) {
+        s = SequenceConstruct(x, w)  y = ConcatFromSequence<axis=0>(s)  p = Shape<start=1>(x)
+        q = Shape<start=1>(w)  shape = Concat<axis=0>(p, q) }""")
+    feeds = {"x": np.ones((2, 3), "f4"), "w": np.ones((0, 5), "f4")}
+    for proto in (original, simplify_onnx(original)):
+        assert run(proto, feeds)[1].tolist() == [3, 5]

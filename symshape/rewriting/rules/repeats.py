@@ -120,10 +120,20 @@ def implied_by_broadcast(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | No
             continue
         if node.kind == "Where" and shows_zero_sign(editor, node, node.inputs[1:]):
             return None
+        if node.kind in ("Min", "Max") and _may_choose_a_zero(editor, node):
+            return None
         if small is None and (fill := fill_of(editor, name)) is not None:
             small = editor.add_constant(editor.fresh_name("fill"), Constant.of(fill))
         inputs[index] = small or name
     return node.with_inputs(inputs) if inputs != node.inputs else None
+
+
+def _may_choose_a_zero(editor: RewriteEditor, node: OnnxNode) -> bool:
+    """Which of 0.0 and -0.0 a Min or a Max gives depends on its operands' shapes in onnxruntime."""
+    zeros = [name for name in node.inputs if not fill_of(editor, name)]
+    dtype = editor.facts.dtype(node.outputs[0])
+    is_float = dtype is None or dtype.kind not in "iu"
+    return is_float and len(zeros) > 1 and editor.sensitive.to_zero_signs(node.outputs[0])
 
 
 @rewrite(*BROADCASTING)
