@@ -119,7 +119,7 @@ class _OptimiserBarriers:
         self._model, self._before, self._after = model, before, OnnxInference(model)
         self._has_new_inputs = model.graph.inputs != before.model.graph.inputs
         self._kinds = {*_POOLS, *DEQUANTISE}
-        if any(not self._kinds.isdisjoint(graph.kinds) for graph in model.graphs()):
+        if not self._kinds.isdisjoint(model.kinds):
             self._kinds.update(kind for kind, _ in model.functions)
         self.calls: dict[FunctionKey, list[CallSite]] = defaultdict(list)
         self.has_changed = False

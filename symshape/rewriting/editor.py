@@ -26,6 +26,7 @@ class Namespace:
     opset: int
     pure: set[str]  # The kinds of node whose outputs depend only on their inputs.
     is_function: bool = False
+    is_frozen: bool = False  # Whether nothing may change but the removal of dead nodes.
     constants: dict[str, Constant] = field(factory=dict)
     replacements: dict[str, str] = field(factory=dict)
     weights: Weights = field(factory=Weights)

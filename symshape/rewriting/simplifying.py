@@ -136,7 +136,10 @@ def simplify(
         cut = read_cut(model.graph, keep, start) if keep or start else None
         if model.functions and (free_batch is not None or (cut is not None and cut.has_slices)):
             model = read_model(with_functions_inlined(source))
-        options = Options(fuses=fuse, moves_weights=moves_weights)
+        # Whoever fixes the dims may have a runtime that cannot compute sizes. Cutting and freeing
+        # a batch cannot follow a Shape node either.
+        folds = bool(inputs or assumed or cut) or free_batch is not None
+        options = Options(fuses=fuse, moves_weights=moves_weights, folds_static_groups=folds)
         earlier = earlier_premises(model)
         if not inputs:
             assumed = [fact for fact in assumed if fact not in earlier.recorded]

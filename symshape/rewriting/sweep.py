@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections import defaultdict
+from itertools import zip_longest
 
 import numpy as np
 from attrs import evolve
@@ -35,7 +36,7 @@ from symshape.rewriting.ir.graph import (
     OnnxNode,
 )
 from symshape.rewriting.ir.value_info import declared_dims
-from symshape.rewriting.preserving import Options, PreservedNodes
+from symshape.rewriting.preserving import Options, PreservedNodes, is_frozen_function
 from symshape.rewriting.rewrite_editor import RewriteEditor
 from symshape.rewriting.rules import workarounds
 from symshape.rewriting.rules.registry import rewrites_for
@@ -74,7 +75,8 @@ class Round:
         functions = {}
         for key, body in model.functions.items():  # Callers come first, so `calls` is complete.
             if calls := self.calls.get(key):
-                functions[key] = self._sweep(*facts_in_function(model, body, calls))
+                is_frozen = is_frozen_function(model, body, calls)
+                functions[key] = self._sweep(*facts_in_function(model, body, calls), is_frozen)
         return evolve(model, graph=graph, functions=functions)
 
     def _has_opaque_subgraphs(self) -> bool:
@@ -82,10 +84,10 @@ class Round:
         nodes = (node for graph in self.model.graphs() for node in graph.nodes if not node.bodies)
         return any(True for node in nodes for _ in subgraphs_of(node.proto))
 
-    def _sweep(self, root: Root, facts: GraphFacts) -> OnnxGraph:
+    def _sweep(self, root: Root, facts: GraphFacts, is_frozen: bool = False) -> OnnxGraph:
         opset = self.model.opset(root.graph)
         namespace = Namespace(self.model.names, opset, self.effects.pure, root.is_function)
-        namespace.weights = self.model.weights
+        namespace.weights, namespace.is_frozen = self.model.weights, is_frozen
         graph = _Sweep(self, root, root.graph, namespace, facts, None).run()
         has_subgraphs = not CONTROL_FLOW.isdisjoint(root.graph.kinds)
         return with_small_constants_merged(graph) if has_subgraphs else graph
@@ -163,7 +165,7 @@ class _Sweep:
                 self._visit_control_flow(updated)
             else:
                 self._visit(updated)
-        results = [*map(self._result, self._graph.results)]
+        results = [*map(self._result, self._graph.results, self._graph.outputs)]
         self._editor.close()
         graph = evolve(
             self._graph,
@@ -184,7 +186,7 @@ class _Sweep:
     def _visit(self, node: OnnxNode) -> None:
         """Fold the node, or else rewrite it, and then add it unless it only computes sizes."""
         editor = self._editor
-        if self._fold_inferred(node):
+        if not self._is_idle_in_group(node) and self._fold_inferred(node):
             return
         if editor.can_read_attributes(node):
             if self._folder.evaluate(node):
@@ -206,6 +208,12 @@ class _Sweep:
             self._sizes.defer(node)
         else:
             self._add(node)
+
+    def _is_idle_in_group(self, node: OnnxNode) -> bool:
+        """Such a node is removed instead of folded, since a constant would cut the group in two."""
+        if node.kind not in ("Identity", "Cast") or not self._preserved.computes(node.input(0)):
+            return False
+        return self._facts.dtype(node.inputs[0]) is self._facts.dtype(node.outputs[0])
 
     def _fold_inferred(self, node: OnnxNode) -> bool:
         must_stay = self._round.effects.may_have_side_effects(node)
@@ -257,7 +265,8 @@ class _Sweep:
         elif may_change_target and self._editor.can_read_attributes(node):
             new = self._rewritten(node)
             if isinstance(new, OnnxNode) and (new.kind, new.input(0)) == (node.kind, node.input(0)):
-                node = new
+                is_new_target = new.kind == "Reshape" and new.inputs != node.inputs
+                node = workarounds.with_leading_zeros(self._editor, new) if is_new_target else new
         node = self._sizes.require_inputs(node)
         self._editor.nodes.append(node)
         self._after_adding(node)
@@ -362,17 +371,29 @@ class _Sweep:
 
     # Finishing the graph
 
-    def _result(self, old: str) -> str:
-        """The value for a graph output. It gets a copy if a QuantizeLinear reads it too.
+    def _result(self, old: str, output: ValueInfoProto) -> str:
+        """The value for a graph output. It gets a copy if sharing it with other readers is harmful.
 
-        Otherwise onnxruntime's optimiser would quantise the output as well.
+        onnxruntime would quantise the output if a QuantizeLinear read it too. And it would take the
+        output's declared sizes to hold for every reader, even if they are wrong.
         """
-        new = self._sizes.require(old)
-        if new == old or new not in self._preserved.quantised:
+        editor, new = self._editor, self._sizes.require(old)
+        if new == old:
             return new
-        name = self._editor.fresh_name(old)
-        self._editor.nodes.append(OnnxNode.make("Identity", [new], name))
+        is_shared = not editor.is_last_use(new) and not editor.constant(new)
+        is_doubtful = is_shared and not self._is_true_of(output, old)
+        if not is_doubtful and new not in self._preserved.quantised:
+            return new
+        name = editor.fresh_name(old)
+        editor.nodes.append(OnnxNode.make("Identity", [new], name))
         return name
+
+    def _is_true_of(self, declared: ValueInfoProto, name: str) -> bool:
+        """Whether a value is proven to have the numbers and the inputs' dims that are declared."""
+        dims = {size for value in self._root.graph.inputs for size in declared_dims(value) or ()}
+        sizes = zip_longest(declared_dims(declared) or (), self._facts.shape(name) or ())
+        claims = ((a, b) for a, b in sizes if isinstance(a, int) or (a and a in dims))
+        return all(str(a) == str(b) for a, b in claims)
 
     def _with_unique_names(self, graph: OnnxGraph) -> OnnxGraph:
         """An inlined or a new node may repeat a name. The graph's own nodes then keep theirs."""

@@ -122,6 +122,67 @@ def test_attention_and_its_embedding_with_a_fixed_dim(facts):
     assert_fused(offline(), encoder(), "Attention", "EmbedLayerNormalization", assume=facts)
 
 
+@pytest.mark.parametrize("facts", ["seq == 3", "batch == 2"])
+def test_a_session_fuses_attention_whose_heads_have_a_fixed_dim(in_a_session, facts):
+    original = encoder(opset=11)
+    sizes = ["tail = Constant<value = int64[2] {2, 4}>()", "heads = Concat<axis=0>(shape, tail)"]
+    for position, text in enumerate(sizes, 1):
+        original.graph.node.insert(position, onnx.parser.parse_node(text))
+    for node in (node for node in original.graph.node if "split" in node.input):
+        node.input[1] = "heads"
+    simple = simplify_onnx(original, assume=facts)
+    assert in_a_session(simple)["Attention"] == 1
+
+
+def with_expanded_positions(target):
+    """The embedding of older exports, which adds the positions first."""
+    original = encoder(opset=11)
+    kept = original.graph.node[10:]
+    embedding = onnx.parser.parse_graph(f"""g () => () <int64 first = {{0}},
+        int64[1] flat = {{-1}}, int64[2] open = {{-1, -1}}, int64[2] ones = {{1, 1}}> {{
+        shape = Shape(ids)  n = Gather(shape, second)  count = Cast<to=7>(n)
+        range = Range(first, count, second)  row = Unsqueeze<axes=[0]>(range)  {target}
+        at = Expand(row, target)  e0 = Gather(words, ids)  e1 = Gather(positions, at)
+        e2 = Add(e0, e1)  e3 = Gather(types, kinds)  x = Add(e2, e3) }}""")
+    original.graph.initializer.extend(embedding.initializer)
+    original.graph.ClearField("node")
+    original.graph.node.extend([*embedding.node, *kept])
+    return original
+
+
+def with_sizes(original, **sizes):
+    for dim in (dim for value in original.graph.input for dim in value.type.tensor_type.shape.dim):
+        if dim.dim_param in sizes:
+            dim.dim_value = sizes[dim.dim_param]
+    return original
+
+
+TARGETS = {
+    "expand_as": "target = Shape(ids)",
+    "expand": """again = Shape(ids)  b = Gather(again, first)  b1 = Unsqueeze<axes=[0]>(b)
+        n1 = Unsqueeze<axes=[0]>(n)  both = Concat<axis=0>(b1, n1)  given = Reshape(both, flat)
+        is_open = Equal(given, open)  target = Where(is_open, ones, given)""",
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("sizes", [{}, {"seq": 3}, {"batch": 1}])
+def test_a_session_fuses_an_embedding_with_expanded_positions(in_a_session, target, sizes):
+    original = with_sizes(with_expanded_positions(TARGETS[target]), **sizes)
+    assert_fused(in_a_session, original, "Attention", "EmbedLayerNormalization")
+
+
+def test_a_model_that_is_static_already_keeps_its_embedding():
+    original = with_sizes(encoder(), batch=2, seq=3)
+    assert_fused(offline(), original, "Attention", "EmbedLayerNormalization")
+
+
+def test_fixing_every_dim_keeps_an_embedding_that_needs_no_size():
+    original, facts = with_expanded_positions(TARGETS["expand_as"]), ["batch == 2", "seq == 3"]
+    assert_fused(offline(), original, "EmbedLayerNormalization", assume=facts)
+    assert "Shape" not in operators(simplify_onnx(original, assume=facts))
+
+
 def test_a_static_model_keeps_its_attention_but_computes_no_size():
     facts = ["batch == 1", "seq == 3"]
     assert_fused(offline(), encoder(), "Attention", assume=facts)
@@ -160,12 +221,46 @@ def test_the_reshapes_around_a_gemm_of_gpt2_stay_next_to_it():
     assert_fused(offline("gpt2"), original, "LayerNormalization", "MatMul")
 
 
-def test_group_norm_reads_the_shape_of_its_own_input():
+def test_the_reshape_after_a_gemm_of_gpt2_stays_one_for_a_batch_of_1():
+    text = """g (float[1,n,8] x) => (float[1,n,8] y) <int64[2] rows = {-1, 8}> {
+        h = LayerNormalization<axis=-1, epsilon=1e-5>(x, c1, c2)  a = Reshape(h, rows)
+        b = Gemm(a, w, c3)  back = Shape(x)  c = Reshape(b, back)  y = Tanh(c) }"""
+    assert_fused(offline("gpt2"), with_weights(text, w=(8, 8), c1=8, c2=8, c3=8), "MatMul")
+
+
+def test_the_heads_of_gpt2_keep_their_transposes_for_one_token():
+    heads = "".join(
+        f"{n}1 = Reshape({n}0, split)  {n} = Transpose<perm={perm}>({n}1) "
+        for n, perm in {"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}.items()
+    )
+    text = f"""g (float[b,1,24] x) => (float[b,8] y) <int64[4] split = {{0,0,2,4}},
+        int64[3] join = {{0,0,8}}, int64[2] rows = {{-1,8}}, int64[1] zero = {{0}},
+        int64[1] last = {{3}}, int64[1] end = {{4}}, float root = {{2}}, float low = {{-1e4}},
+        bool[1,1,2,2] causal = {{1,0,1,1}}> {{
+        p0 = MatMul(x, w)  p = Add(p0, c)  q0, k0, v0 = Split<axis=2>(p)  {heads}
+        s0 = MatMul(q, k)  s1 = Div(s0, root)  shape = Shape(s1)  n1 = Slice(shape, last, end)
+        n = Squeeze(n1, zero)  d = Sub(n, n)  from = Unsqueeze(d, zero)
+        m0 = Slice(causal, from, n1, last)  m = Slice(m0, zero, n1, last)  s2 = Where(m, s1, low)
+        s = Softmax(s2)  t0 = MatMul(s, v)  t1 = Transpose<perm=[0,2,1,3]>(t0)
+        t = Reshape(t1, join)  u = Reshape(t, rows)  y = Gemm(u, wo) }}"""
+    original = with_weights(text, w=(24, 24), c=24, wo=(8, 8))
+    assert operators(simplify_onnx(original)).count("Transpose") == 4
+
+
+def test_transposes_stay_with_the_products_that_take_them_over(in_a_session):
+    text = """g (float[n,3,4] x, float[n,8,4] w) => (float[n,3,4] y, float[n,3,4] z) {
+        a, b = Split<axis=1>(w)  c = Transpose<perm=[0,2,1]>(a)  d = Transpose<perm=[0,2,1]>(b)
+        y = MatMul(x, c)  z = MatMul(x, d) }"""
+    assert_fused(in_a_session, with_weights(text), "FusedMatMul")
+
+
+@pytest.mark.parametrize("sizes", [{}, {"n": 1, "h": 2, "w": 3}])
+def test_group_norm_reads_the_shape_of_its_own_input(sizes):
     text = """g (float[n,4,h,w] x) => (float[n,4,h,w] y)
         <int64[3] groups = {0, 2, -1}, float[2] ones = {1, 1}, float[2] zeros = {0, 0}> {
         r = Relu(x)  a = Reshape(r, groups)  i = InstanceNormalization(a, ones, zeros)
         s = Shape(r)  back = Reshape(i, s)  m = Mul(back, gain)  y = Add(m, shift) }"""
-    original = with_weights(text, gain=(4, 1, 1), shift=(4, 1, 1))
+    original = with_sizes(with_weights(text, gain=(4, 1, 1), shift=(4, 1, 1)), **sizes)
     assert simplify_onnx(original) == original
 
 

@@ -197,3 +197,40 @@ def test_a_size_that_is_always_zero_does_not_mislead_the_optimiser(body):
         opset=13,
     )
     assert_same_when_optimised(original, checked(original), x=np.ones((2, 3, 1), "f4"))
+
+
+@pytest.mark.parametrize(
+    ("argument", "body"),
+    [
+        ("Cast<to=17>(x)", "s = Shape(k)  n = Neg(a)  r = Reshape(n, s)"),
+        ("Cast<to=22>(x)", "c = CastLike(a, k)  r = Cast<to=1>(c)"),
+        ("Optional(x)", "i = Identity(k)  r = local.get(i)"),
+    ],
+)
+def test_a_function_still_accepts_a_new_dtype_or_an_optional(argument, body):
+    header = """<domain: "local", opset_import: ["": 21, "local": 1]>"""
+    simplified(f"""g (float[2] x) => (float[2] y) {{ k = {argument}  y = local.f(k, x) }}
+        {header} f (k, a) => (r) {{ {body} }}
+        {header} get (k) => (r) {{ r = OptionalGetElement(k) }}""")
+
+
+@pytest.mark.parametrize("mean", ["Constant<value = float[2] {1, 2}>()", "Abs(gain)"])
+def test_the_statistics_that_training_overwrites_are_not_shared(mean):
+    simplified(f"""g (float[2,2] x) => (float[2,2] y, float[2] new_mean)
+        <float[2] gain = {{1, 2}}, float[2] bias = {{1, 2}}, float[2] variance = {{1, 2}}> {{
+        mean = {mean}
+        y, new_mean, v = BatchNormalization<training_mode=1>(x, gain, bias, mean, variance) }}""")
+
+
+def test_training_inside_a_function_is_refused():
+    original = model("""g (float[2,2] x) => (float[2,2] y) <float[2] k = {1, 2}> {
+        y = local.f(x, k, k) } <domain: "local", opset_import: ["": 21]>
+        f (x, a, b) => (y) { y, m, v = BatchNormalization<training_mode=1>(x, a, a, b, b) }""")
+    with pytest.raises(ss.ShapeError, match="training mode"):
+        simplify_onnx(original)
+
+
+def test_the_wrong_declaration_of_an_output_does_not_reach_other_readers():
+    original = model("""g (float[n] x, int64[1] end) => (float[1] y, int64[1] z)
+        <int64[1] start = {0}> { a = Slice(x, start, end)  y = Identity(a)  z = Shape(a) }""")
+    assert_same_when_optimised(original, checked(original), x=np.ones(5, "f4"), end=np.array([3]))

@@ -39,7 +39,7 @@ class Effects:
 
     def __init__(self, model: OnnxModel, added: Iterable[str] = ()) -> None:
         functions = {kind for kind, _ in model.functions}
-        kinds = {kind for graph in model.graphs() for kind in graph.kinds} - functions
+        kinds = model.kinds - functions
         known = {*filter(is_known_operator, kinds), *added} - functions
         # An operator of another domain may be random or hold state, even if it has a rule.
         self.pure = {kind for kind in known if "::" not in kind} - RANDOM

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple, TypeAlias
 
@@ -28,6 +28,7 @@ _SCALED = "Softmax Add? MatMul Mul"
 _SIZE = "Unsqueeze Gather Shape"
 _CAUSAL = "Softmax Add? Where|Sub Mul? Sub? Slice Slice Unsqueeze"
 _PACKED = "Transpose Reshape Split Reshape? Gemm|Add Reshape|MatMul"
+_PACKED_SCORES = f"Softmax Add? Where|Sub Mul? Div? MatMul Div? Transpose? Concat? {_PACKED}"
 _MERGED = "Reshape Transpose Reshape"  # The heads are moved into the batch.
 _Pattern: TypeAlias = tuple[str, ...]
 # The heads and the projections of an attention in BERT and similar models
@@ -52,6 +53,12 @@ _MASKED: tuple[_Pattern, ...] = tuple(
 # The positions of EmbedLayerNormalization as a Slice. Only the offline optimiser matches this form,
 # and it lets other nodes read the sizes in it.
 _SLICED_POSITIONS: _Pattern = (f"{_NORM} Add Add? Gather Slice Unsqueeze Add? Gather Shape",)
+# The targets to which other positions are expanded
+_EXPANDED_POSITIONS = (
+    "Gather Expand Where? Reshape? Shape",
+    f"Gather Expand Concat {_SIZE}",
+    f"Gather Expand Where Equal Reshape Concat {_SIZE}",
+)
 _PATTERNS: tuple[_Pattern, ...] = (
     # LayerNormalization, its form without a mean, and SkipLayerNormalization
     ("Add Mul Div Sqrt Add ReduceMean Pow|Mul Sub ReduceMean",),
@@ -69,14 +76,18 @@ _PATTERNS: tuple[_Pattern, ...] = (
     *(
         (f"{_NORM} Add Add? Gather Expand Unsqueeze {count} Gather Shape", f"{_NORM} Add Add? {to}")
         for count in ("Range", "Squeeze Transpose NonZero ConstantOfShape Unsqueeze")
-        for to in ("Gather Expand Where? Reshape? Shape", f"Gather Expand Concat {_SIZE}")
+        for to in _EXPANDED_POSITIONS
     ),
     # A computed scale of such an attention, and a mask that needs no heads
     (_SCORES, "MatMul Softmax Add MatMul Mul Sqrt", f"MatMul {_SCALED} {_HEADS}"),
     ("Softmax Add Add? Slice? Mul Sub Unsqueeze Unsqueeze Reshape?",),
     # Attention in GPT-2, whose causal mask is cut out of a constant
     *(
-        (f"{end} Softmax", f"{end} Concat? {_PACKED}", f"{end} {_CAUSAL} {size} Slice Shape")
+        (
+            f"{end} {_PACKED_SCORES}",
+            f"{end} Concat? {_PACKED}",
+            f"{end} {_CAUSAL} {size} Slice Shape",
+        )
         for end in ("Gemm Reshape Reshape Transpose MatMul", "MatMul Reshape Transpose MatMul")
         for size in ("Sub Squeeze", "Squeeze")
     ),
@@ -193,6 +204,23 @@ def fused_nodes(graph: OnnxGraph, facts: GraphFacts, strictly: bool = False) -> 
     fused.update(*attentions)
     positions: set[OnnxNode] = set().union(*groups([_SLICED_POSITIONS]))
     return Fused(fused | positions, positions - fused)
+
+
+def position_lookups(graph: OnnxGraph, facts: GraphFacts) -> Iterator[OnnxNode]:
+    """The Gather of positions in each embedding that adds those directly to the words.
+
+    EmbedLayerNormalization needs that node, even if the positions are constants.
+    """
+
+    def producers(names: Iterable[str], kind: str) -> list[OnnxNode]:
+        return [x for name in names if (x := graph.producers.get(name)) and x.kind == kind]
+
+    norms = _NORM.split("|")
+    for total in producers({node.input(0) for node in graph.nodes if node.kind in norms}, "Add"):
+        for add in (total, *producers(total.inputs, "Add")):
+            lookups = producers(add.inputs, "Gather")
+            if len(lookups) == 2 and len(facts.shape(lookups[1].input(1)) or ()) == 2:
+                yield lookups[1]
 
 
 # onnxruntime fuses an attention of the form Softmax(MatMul(q, k) * scale + mask) only in the cases

@@ -71,7 +71,7 @@ def between_layout_changes(
         change = entries[0] if entries else None
         if change is None or (change.kind not in VIEWS and change.kind != "Transpose"):
             continue
-        if _is_reshaped_gemm(change, producers):
+        if is_reshaped_gemm(change, producers):
             continue
         kinds = VIEWS if change.kind in VIEWS else {"Transpose"}
         keys = {layout_change(facts, entry) for entry in entries}
@@ -89,7 +89,7 @@ def between_layout_changes(
     return found
 
 
-def _is_reshaped_gemm(node: OnnxNode, producers: Mapping[str, OnnxNode]) -> bool:
+def is_reshaped_gemm(node: OnnxNode, producers: Mapping[str, OnnxNode]) -> bool:
     """Whether a node ends Reshape, Gemm, Reshape.
 
     onnxruntime's offline optimiser for GPT-2 fails unless those three stay together.

@@ -7,6 +7,7 @@ graphs are never modified, so a rewritten model shares the unchanged ones with i
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
@@ -154,6 +155,11 @@ class OnnxNode:
         return bool(getattr(self.proto, "device_configurations", ()))  # Older onnx lacks the field.
 
     @property
+    def overwritten(self) -> list[str]:
+        """The inputs that onnxruntime changes in place: a BatchNormalization's, in training."""
+        return self.inputs[3:] if self.kind == "BatchNormalization" and self.outputs[1:] else []
+
+    @property
     def is_barrier(self) -> bool:
         return self.proto.name.startswith(BARRIER)
 
@@ -172,7 +178,7 @@ class OnnxGraph:
 
     `results` names the value of each output. It differs from the output's own name if a rewrite has
     replaced that value. `defaults` are the initializers that rewrites neither read nor remove: the
-    sparse ones, those that a request may override, and those that an annotation refers to.
+    sparse ones, those that a request or a node may overwrite, and those that annotations name.
     """
 
     source: GraphOrFunction
@@ -330,6 +336,11 @@ class OnnxModel:
     def roots(self) -> list[OnnxGraph]:
         """The main graph and the functions' bodies."""
         return [self.graph, *self.functions.values()]
+
+    @functools.cached_property
+    def kinds(self) -> set[str]:
+        """The operators in all its graphs."""
+        return {kind for graph in self.graphs() for kind in graph.kinds}
 
     def graphs(self) -> Iterator[OnnxGraph]:
         for root in self.roots:

@@ -53,7 +53,12 @@ def read_model(source: Source) -> OnnxModel:
         key = kind_of(function.domain, function.name), function.overload
         functions[key] = reader.root(function)
         names.taken |= reader.names.taken
-    return OnnxModel(proto, graph, _callers_first(functions), names, weights)
+    model = OnnxModel(proto, graph, _callers_first(functions), names, weights)
+    # Only the main graph can keep the constants that a node overwrites apart from equal ones.
+    for node in (node for inner in model.graphs() if inner is not graph for node in inner.nodes):
+        if node.overwritten:
+            raise ShapeError(f"cannot simplify {node} in training mode in a subgraph or a function")
+    return model
 
 
 def _callers_first(functions: dict[FunctionKey, OnnxGraph]) -> dict[FunctionKey, OnnxGraph]:
@@ -149,7 +154,7 @@ class _GraphReader:
         defaults: dict[str, Initializer] = {n: t for n, t in stored.items() if n in overridable}
         defaults |= {tensor.values.name: tensor for tensor in proto.sparse_initializer}
         nodes, annotations = self._nodes(proto, constants), proto.quantization_annotation[:]
-        for name in _named_outside_inputs(annotations, nodes):
+        for name in _values_kept_apart(annotations, nodes):
             if name in constants:
                 defaults[name] = tensor = onnx.TensorProto()
                 constants.pop(name).write(tensor, name)
@@ -267,14 +272,15 @@ def _differentiated(gradient: OnnxNode) -> list[str]:
     return [name for name in names if name]
 
 
-def _named_outside_inputs(
+def _values_kept_apart(
     annotations: Iterable[onnx.TensorAnnotation], nodes: list[OnnxNode]
 ) -> Iterator[str]:
-    """The values that quantisation annotations and Gradient nodes refer to."""
+    """The values that quantisation annotations and Gradient nodes name, or nodes overwrite."""
     for annotation in annotations:
         yield annotation.tensor_name
         yield from (entry.value for entry in annotation.quant_parameter_tensor_names)
-    yield from (name for node in nodes if node.kind == GRADIENT for name in _differentiated(node))
+    for node in nodes:
+        yield from _differentiated(node) if node.kind == GRADIENT else node.overwritten
 
 
 def renamed_annotation(

@@ -269,6 +269,9 @@ def transposed_before_split(editor: RewriteEditor, node: OnnxNode) -> str | None
     others = [each for each in orders if each != order]
     if others and (len(orders) < 3 or others != [[order[position] for position in swap]]):
         return None
+    readers = (reader for each in transposes for reader in editor.consumers(each.outputs[0]))
+    if order == swap and any(reader.kind == "MatMul" for reader in readers):
+        return None  # A runtime fuses such a Transpose into its product.
     lengths = [shape[axis] for name in split.outputs if (shape := facts.shape(name))]
     if len(lengths) < len(orders) or not is_static(lengths):
         return None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from symshape.algebra import Dim, eq, implies
 from symshape.rewriting.analysis.facts import GraphFacts, Sizes, is_static
-from symshape.rewriting.analysis.layouts import VIEWS
+from symshape.rewriting.analysis.layouts import VIEWS, is_reshaped_gemm
 from symshape.rewriting.ir.graph import OnnxNode
 from symshape.rewriting.rewrite_editor import RewriteEditor
 from symshape.rewriting.rules.noops import permutation
@@ -155,6 +155,8 @@ def _as_unit_axes(
     axes = unit_axes(editor.facts, *((source, result) if adds else (result, source)))
     dtype = editor.facts.dtype(name)  # In some opsets only Reshape accepts the newer dtypes.
     if axes is None or (dtype is not None and dtype.isbuiltin != 1):
+        return None
+    if is_reshaped_gemm(node, editor.old.producers):
         return None
     kind = "Unsqueeze" if adds else "Squeeze"
     return editor.with_axes(kind, name, axes, node.outputs[0], node.proto.name)

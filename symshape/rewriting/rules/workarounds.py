@@ -1,6 +1,6 @@
-"""Rewrites that save nothing, but avoid a bug in onnxruntime or in ONNX's checker.
+"""Rewrites that save nothing, but avoid a shortcoming of onnxruntime or of ONNX's checker.
 
-Each of those bugs shows only once a size has become a constant. The sweep calls these directly.
+Each of those shows only once a size has become a constant. The sweep calls these directly.
 """
 
 from __future__ import annotations
@@ -58,3 +58,18 @@ def with_hidden_target(editor: Editor, node: OnnxNode) -> OnnxNode:
     name = editor.fresh_name("size")
     editor.add(OnnxNode.make("Gather", [node.inputs[1], editor.integers(range(len(sizes)))], name))
     return node.with_inputs([node.inputs[0], editor.current(name)])
+
+
+def with_leading_zeros(editor: Editor, node: OnnxNode) -> OnnxNode:
+    """Make a Reshape with a constant target copy its first two sizes, even those that are fixed.
+
+    A session fuses an attention only if the Reshapes of its heads copy the batch and the length.
+    """
+    target, source = editor.array(node.input(1)), editor.facts.shape(node.inputs[0])
+    if target is None or source is None or node.get_int("allowzero"):
+        return node
+    sizes = target.tolist()
+    for axis, size in enumerate(source[:2]):
+        if sizes[axis : axis + 1] == [size]:
+            sizes[axis] = 0
+    return node.with_inputs([node.inputs[0], editor.integers(sizes)])
