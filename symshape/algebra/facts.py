@@ -162,7 +162,7 @@ class Facts:
         """A copy that also knows these conditions, or None if it refutes one of them."""
         twin = self.copy()
         for condition in conditions:
-            if twin.prove(condition) is False:
+            if twin.holds(negate(condition)):
                 return None
             twin.add(condition)
         return twin
@@ -248,6 +248,13 @@ class Facts:
         for witness in self._witnesses:
             yield witness.value(value) if isinstance(value, Int) else value
 
+    def is_met_nearby(self, condition: Cond) -> bool:
+        """Whether it holds at a sample point, or after one variable of such a point has moved."""
+        claim = self._resolve(condition)
+        if not isinstance(claim, Cond):
+            return claim
+        return any(point.value(claim) or point.can_reach(claim, True) for point in self._witnesses)
+
     def distant_point(self) -> Witness:
         """A point with huge sizes. It tells apart formulas that agree at the usual samples."""
         witness = Witness(self.ranges, self._relations, *_DISTANT_START)
@@ -329,9 +336,8 @@ class Facts:
                 and self._holds_by_contradiction(either)
             ):
                 return False
-        for witness in self._witnesses:
-            if witness.can_reach(claim, outcome):
-                return True
+        if any(witness.can_reach(claim, outcome) for witness in self._witnesses):
+            return True
         args = [folded(self.ranges, arg) if isinstance(arg, Int) else arg for arg in claim.args]
         plain = rebuild(claim, args)
         goal = plain if outcome else negate(plain)

@@ -46,6 +46,8 @@ from symshape.engine.update.binding import Binding
 from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.specialization import Solution, Specialization
 
+_MAX_EMPTY_REFUTATIONS = 16  # that are passed over in search of one without a size of 0
+
 
 class Verdict(NamedTuple):
     """The outcome for one claim. A refuted one has the `sizes` that show it, if sizes matter."""
@@ -64,7 +66,8 @@ def check_runs(engine: SymbolEngine) -> Verdict:
     """Whether the model accepts any sizes at all."""
     dispatcher = workspace_of(engine).state.dispatcher
     reason = ""
-    for part in RequestSplitter(dispatcher).parts(_all_requests(dispatcher.root)):
+    splitter = RequestSplitter(dispatcher, skips_refused=True)
+    for part in splitter.parts(_all_requests(dispatcher.root)):
         if isinstance(part, Accepted) and (point := part.requests.example()) is not None:
             return Verdict("proved", sizes=_sizes(point, dispatcher.root))
         if not isinstance(part, Refused) and not reason:
@@ -75,9 +78,9 @@ def check_runs(engine: SymbolEngine) -> Verdict:
 def check_accepts(engine: SymbolEngine, facts: Sequence[str]) -> Verdict:
     """Whether the model accepts all sizes that meet these facts."""
     dispatcher = workspace_of(engine).state.dispatcher
-    root, wanted = dispatcher.root, _conditions(engine, facts)
-    requests = _all_requests(root).given(*wanted)
-    if not requests.may_meet(all_of(wanted)):
+    root = dispatcher.root
+    requests = _all_requests(root).given(*_conditions(engine, facts))
+    if requests.is_proven_empty():
         raise ShapeError(f"no sizes meet {', '.join(facts)}, so there is nothing to prove")
 
     def findings() -> Iterator[Verdict]:
@@ -115,9 +118,13 @@ def _overall(findings: Iterable[Verdict]) -> Verdict:
     """
     first: dict[str, Verdict] = {}
     premises: dict[str, None] = {}
+    refutations = 0
     for finding in findings:
         if finding.status == "refuted" and not finding.empty_dims:
             return finding
+        refutations += finding.status == "refuted"
+        if refutations > _MAX_EMPTY_REFUTATIONS:
+            break
         first.setdefault(finding.status, finding)
         premises |= dict.fromkeys(finding.rests_on)
     return first.get("refuted") or first.get("undecided") or Verdict("proved", rests_on=[*premises])

@@ -12,11 +12,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from symshape.algebra import (
     Cond,
     Dim,
+    Facts,
     Int,
     LimitError,
     ShapeError,
@@ -39,40 +40,54 @@ from symshape.api.reasoning import linked
 from symshape.engine.ir.context import HARMLESS_NOTES
 from symshape.engine.ir.scope import is_on_inputs
 from symshape.engine.ir.types import variables_in
-from symshape.engine.specialize import SpecializationKey
+from symshape.engine.specialize import MAX_EDGE_CASES, SpecializationKey
 from symshape.engine.update.checks import Check
 from symshape.engine.update.dispatcher import Dispatcher
 from symshape.engine.update.specialization import Specialization
 
-_MAX_SPECIAL_CASES = 64  # for one set of requests; each infers the model again
+_MAX_SPECIALIZATIONS = 64  # for one set of requests; each infers the model again
 
 
-@frozen
+@frozen(eq=False)
 class Requests:
-    """The requests whose sizes meet all these conditions."""
+    """The requests whose sizes meet all these conditions.
 
-    conditions: tuple[Truth, ...] = ()
+    `facts` holds the same conditions, so that most questions need no pass over all of them. It is
+    None if they contradict each other.
+    """
+
+    conditions: Mapping[Truth, None] = field(factory=dict)
+    facts: Facts | None = field(factory=Facts)
 
     def given(self, *conditions: Truth) -> Requests:
         parts = (part for condition in conditions for part in conjuncts(condition))
-        return Requests(tuple(dict.fromkeys((*self.conditions, *parts))))
+        added = {part: None for part in parts if part not in self.conditions}
+        if not added:
+            return self
+        return Requests({**self.conditions, **added}, self.facts and self.facts.given_all(added))
 
     def may_meet(self, condition: Truth) -> bool:
         """False only if it is proven that none of the requests meets the condition."""
-        if isinstance(condition, bool):
-            return condition
-        if set(self.conditions).issuperset(conjuncts(negate(condition))):
-            return False  # Two versions of a model share most of their checks.
-        tied, _ = linked(filter(_is_integral, self.conditions), condition.variables)
-        try:
-            return _solver([*tied, condition]).is_satisfiable()
-        except (UndecidedError, LimitError):
+        if self.facts is None or condition is False:
+            return False
+        if condition is True:
             return True
+        if all(part in self.conditions for part in conjuncts(negate(condition))):
+            return False  # Two versions of a model share most of their checks.
+        if self.facts.is_met_nearby(condition):
+            return True
+        if self.facts.holds(negate(condition)):
+            return False
+        tied, _ = linked(filter(_is_integral, self.conditions), condition.variables)
+        return _may_hold([*tied, condition])
+
+    def is_proven_empty(self) -> bool:
+        return self.facts is None or not _may_hold([*filter(_is_integral, self.conditions)])
 
     def example(self) -> Point | None:
         """The least of the requests, avoiding sizes of 0 if it can. None if none is found."""
-        dims = [v for v in variables_in(self.conditions) if type(v) is Var and v.role == "dim"]
-        filled = [dim >= 1 for dim in dims]
+        variables = variables_in(tuple(self.conditions))
+        filled = [v >= 1 for v in variables if type(v) is Var and v.role == "dim"]
         requests = self
         for condition in [all_of(filled)] if self.may_meet(all_of(filled)) else filled:
             if requests.may_meet(condition):
@@ -93,6 +108,13 @@ def _is_integral(condition: Truth) -> bool:
 def _solver(conditions: list[Truth]) -> Solver:
     variables = [v for v in variables_in(tuple(conditions)) if type(v) is Var]
     return Solver(conditions, dict.fromkeys(variables, INTEGERS))
+
+
+def _may_hold(conditions: list[Truth]) -> bool:
+    try:
+        return _solver(conditions).is_satisfiable()
+    except (UndecidedError, LimitError):
+        return True
 
 
 class Accepted(NamedTuple):
@@ -151,7 +173,7 @@ class RequestSplitter:
         """Parts that together hold all the requests. Those with ordinary sizes come first."""
         self._pending = deque([_PendingPart(requests, SpecializationKey())])
         yield from self._follow(self._pending.popleft(), self._dispatcher.root)
-        for _ in range(_MAX_SPECIAL_CASES):
+        for _ in range(_MAX_SPECIALIZATIONS):
             if not self._pending:
                 return
             pending = self._pending.popleft()
@@ -164,22 +186,33 @@ class RequestSplitter:
                 )
             else:
                 yield Refused(pending.requests, str(specialization))
-        reason = f"there are more than {_MAX_SPECIAL_CASES} special cases, such as sizes of 0"
+        reason = f"the sizes fall into more than {_MAX_SPECIALIZATIONS} cases"
         yield from (Undecided(pending.requests, reason) for pending in self._pending)
 
     def _follow(self, pending: _PendingPart, specialization: Specialization) -> Iterator[Part]:
         requests, key = pending
+        if len(specialization.nodes) < len(self._dispatcher.root.nodes):
+            yield Undecided(requests, "the formulas grow too large for some special sizes")
+            return
         limits: list[Truth] = []
+        edge_cases = 0
         for check in _checks_of(specialization):
             condition = self._renamed(check.condition)
             is_skipped = self._skips_refused and check.kind not in ("case", "limit")
-            is_taken_to_hold = is_skipped or self._only_describes_data(check)
+            is_covered = check.kind == "case" and edge_cases == MAX_EDGE_CASES
+            is_taken_to_hold = is_skipped or is_covered or self._only_describes_data(check)
             if not is_taken_to_hold and requests.may_meet(negate(condition)):
                 failing = requests.given(negate(condition))
                 if check.kind == "limit":
                     limits.append(condition)
                 elif check.kind == "case":
-                    self._pending.append(_PendingPart(failing, key.given(negate(check.condition))))
+                    edge_cases += 1
+                    exact = evolve(key, assumes_cases=False)
+                    self._pending.append(
+                        _PendingPart(failing, exact.given(negate(check.condition)))
+                        if edge_cases < MAX_EDGE_CASES
+                        else _PendingPart(requests, exact)  # This covers all further cases too.
+                    )
                 else:
                     reason = check.in_words(specialization.nodes)
                     yield Refused(failing, reason, by_data=not is_on_inputs(condition))
@@ -188,7 +221,7 @@ class RequestSplitter:
                 if check.kind == "case":
                     key = key.given(check.condition)
             requests = requests.given(condition)
-        if self._skips_refused and not requests.may_meet(all_of(requests.conditions)):
+        if self._skips_refused and requests.is_proven_empty():
             return
         if self._split_on_awaited(_PendingPart(requests, key), specialization):
             return
