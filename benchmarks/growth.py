@@ -143,7 +143,7 @@ SCALES = "float[4] half={1,1,0.5,0.5}, float[4] twice={1,1,2,2}, float[4] odd={1
 FAMILIES: dict[str, tuple[Callable[[int], onnx.ModelProto], int]] = {
     "pyramid": (pyramid, 2),
     "dims": (dims, 20),
-    "broadcasts": (broadcasts, 20),
+    "broadcasts": (broadcasts, 60),
     "pools": (lambda size: chain(size, CEIL_POOL), 3),
     "slices": (lambda size: chain(size, "$ = Slice(@, one, last, axis)", ENDS), 10),
     "pads": (lambda size: chain(size, CROP_AND_PAD, ENDS), 10),
@@ -188,7 +188,8 @@ def seconds(source: onnx.ModelProto) -> dict[str, float]:
     return costs
 
 
-# Each command's words after the model's path. OUT is a file to write, and Y the model's output.
+# Each command's words, without the model's path. OUT is a file to write, Y is the model's output,
+# and SELF is the model's path again.
 COMMANDS = {
     "infer": "infer",
     "-o": "infer -o OUT",
@@ -204,6 +205,11 @@ COMMANDS = {
     "emit --memory": "emit --memory",
     "simplify": "simplify -o OUT",
     "verify": "verify",
+    "view": "view -o OUT",
+    "check": "check",
+    "--accepts": "check --accepts b<=64",
+    "--against": "check --against SELF",
+    "regions": "regions",
 }
 
 
@@ -212,7 +218,8 @@ def run_command(name: str, source: onnx.ModelProto) -> None:
     with TemporaryDirectory() as folder:
         onnx.save(source, path := f"{folder}/model.onnx")
         command, *words = COMMANDS[name].replace("Y", source.graph.output[0].name).split()
-        words = [f"{folder}/out.onnx" if word == "OUT" else word for word in words]
+        paths = {"OUT": f"{folder}/out.{'html' if command == 'view' else 'onnx'}", "SELF": path}
+        words = [paths.get(word, word) for word in words]
         with redirect_stdout(StringIO()), redirect_stderr(errors := StringIO()):
             cli.main([command, path, *words])
     if "internal error" in errors.getvalue() or "gave up" in errors.getvalue():

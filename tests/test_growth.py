@@ -40,6 +40,11 @@ def calls(command, model):
         ("joined", "--budget", 30),
         ("tied", "--budget", 10),
         ("tied", "emit --memory", 10),
+        ("tied", "check", 10),
+        ("tied", "regions", 10),
+        ("broadcasts", "check", 10),
+        ("ifs-side-by-side", "check", 8),
+        ("ifs-on-flags", "regions", 8),
     ],
 )
 def test_four_times_the_size_takes_at_most_six_times_the_calls(family, command, size):

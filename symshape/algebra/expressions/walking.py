@@ -34,6 +34,7 @@ _Known: TypeAlias = "Values | dict[Var, int] | dict[Variable, int | float]"
 Part = TypeVar("Part", bound=Expr)
 
 EVALUATORS = {op: row.evaluate for op, row in FORMULA_OPERATORS.items()}
+_VARIABLES = operator.attrgetter("variables")
 
 
 @overload
@@ -75,9 +76,10 @@ def substitute(value: Scalar, replacements: Mapping[Part, Scalar]) -> Scalar: ..
 def substitute(value: Scalar, replacements: Mapping[Part, Scalar]) -> Scalar:
     """Replace variables or whole atoms, all at once."""
     done: dict[Expr, Scalar] = dict(replacements.items())
+    affected = frozenset().union(*map(_VARIABLES, done))
 
     def visit(part: Scalar) -> Scalar:
-        if not isinstance(part, Expr):
+        if not isinstance(part, Expr) or affected.isdisjoint(part.variables):
             return part
         if part not in done:
             done[part] = rebuild(part, [visit(arg) for arg in part.args])

@@ -42,6 +42,7 @@ from symshape.algebra.prover.real_bounds import FloatInterval
 _ONE = single(1)
 _MAX_RELAXED_SIZE = 80  # Relaxing a sum multiplies its divisions out again at every level.
 _MAX_NARROWED_TERMS = 12  # Narrowing a sum takes time quadratic in its terms.
+_MANY_OPERANDS = 16
 
 _MAX_VISITS = 3  # to one condition in one call; `a < b` and `b < a` would narrow for ever
 
@@ -52,16 +53,19 @@ class Ranges:
     A range holds every value that its formula can take, and may hold more.
     """
 
-    __slots__ = ("_cache", "_sums", "_variables")
+    __slots__ = ("_cache", "_costly", "_sums", "_variables")
 
     def __init__(self) -> None:
         self._variables: dict[Var, StridedInterval] = {}
         self._sums: dict[Terms, StridedInterval] = {}  # by their terms, less the constant
         self._cache: dict[Expr, StridedInterval] = {}
+        # The cache of wide formulas. It survives copying, and the narrowing of other variables.
+        self._costly: dict[Expr, StridedInterval] = {}
 
     def copy(self) -> Ranges:
         twin = Ranges()
         twin._variables, twin._sums = self._variables.copy(), self._sums.copy()
+        twin._costly = self._costly.copy()
         return twin
 
     def knows(self, var: Var) -> bool:
@@ -75,14 +79,15 @@ class Ranges:
             return self._variables.setdefault(value, INTEGERS)
         if not isinstance(value, Int):
             return single(value)
-        found = self._cache.get(value)
+        found = self._cache.get(value) or self._costly.get(value)
         if found is None:
             found = self._of_sum(value) if type(value) is Sum else self._of_atom(value)
             if self._sums:
                 terms, constant = split_constant(value)
                 if stated := self._sums.get(terms):
                     found = found.meet(stated.plus(single(constant))) or found
-            self._cache[value] = found
+            is_costly = len(value.args) >= _MANY_OPERANDS
+            (self._costly if is_costly else self._cache)[value] = found
         return found
 
     def of_monomial(self, monomial: Monomial) -> StridedInterval:
@@ -258,6 +263,7 @@ class Ranges:
             if both := self._sums.get(key, INTEGERS).meet(ZERO.plus(values, sign)):
                 self._sums[key] = both
         self._cache.clear()
+        self._costly.clear()
 
     def _allowed(self, condition: Cond) -> StridedInterval | None:
         """The values that a comparison leaves to the integer that it tests."""
@@ -304,6 +310,7 @@ class Ranges:
         if type(atom) is Var:
             self._variables[atom] = after
             self._cache.clear()
+            self._costly = {f: r for f, r in self._costly.items() if atom not in f.variables}
             shrunk.append(atom)
         elif atom.op == "floordiv" and isinstance(d := atom.dims[1], int):
             x = atom.dims[0]  # x == d*(x//d) + x % d

@@ -239,7 +239,10 @@ class Witness:
             further = evaluate(condition.ints[0], here | {var: now + _STRIDE})
             if height is not None and further is not None and further != height:
                 root = now - height * _STRIDE // (further - height)
-                yield from (root, root + 1, root - step)
+                # At the root two sizes are equal, which a point of unrelated sizes should avoid.
+                avoids_root = self._spread and condition.op == "ge"
+                beside = root + 1, root - step
+                yield from (*beside, root) if avoids_root else (root, *beside)
             elif height is not None:  # The slope is zero, so the formula may be a remainder.
                 yield from (now - height, now + height)
         yield from (now + 1, now - step, 1, now + _STRIDE - now % _STRIDE, _FAR)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
 from attrs import define
 
-from symshape.algebra import Variable
+from symshape.algebra import Var, Variable
 from symshape.analysis.regions.accesses import (
     OperandRead,
     Pattern,
@@ -37,6 +38,7 @@ from symshape.ops.regions.registry import dialect_of
 _SEPARATOR = "\0"
 _UNTRACED = "diagnostic"  # A trace adds this node for the inputs of an operator without a rule.
 _OVERWRITTEN = "overwritten"  # NumPy code adds this node to a tensor whose view was written to.
+_SAMPLE_SIZE = 96
 
 
 class Step(NamedTuple):
@@ -102,6 +104,16 @@ class Dataflow:
 
     def shape_of(self, name: str) -> Dims | None:
         return self._patterns.shape_of(self.values[name])
+
+    @cached_property
+    def sample_point(self) -> dict[Variable, int | float]:
+        """An ordinary value for each variable, for when no request gives one."""
+        return {v: self.nearest_value(v, _SAMPLE_SIZE) for v in self.graph.variables.values()}
+
+    def nearest_value(self, variable: Variable, size: int) -> int:
+        """The value within a variable's bounds that is nearest to a size."""
+        low, high = self.facts.bounds(variable) if isinstance(variable, Var) else (1, 1)
+        return int(min(max(low, size), high))
 
     def final(self, name: str) -> str:
         """The name of a value as it is after all writes to its memory."""

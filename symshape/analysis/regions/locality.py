@@ -37,7 +37,6 @@ from symshape.ops.regions.reads import Span
 # A size far beyond any clamp, and a multiple of the usual strides.
 FAR = 2**20 * 3**4 * 5**3 * 7**2
 _MAX_STRIDE = 2**16
-_SAMPLE_SIZE = 96  # for the other dims, where no request gives them
 
 IN_PLACE = Span(0)
 _UNRELATED_SIZE = "has a size that does not follow {}"
@@ -129,15 +128,6 @@ class Growth:
         return None if rate and rate > 0 else _UNRELATED_SIZE
 
 
-def sample_point(flow: Dataflow, size: int = _SAMPLE_SIZE) -> dict[Variable, int | float]:
-    """A value for each variable, as near to `size` as its bounds allow."""
-    point: dict[Variable, int | float] = {}
-    for variable in flow.graph.variables.values():
-        low, high = flow.facts.bounds(variable) if isinstance(variable, Var) else (1, 1)
-        point[variable] = int(min(max(low, size), high))
-    return point
-
-
 class Locality:
     """The state of each value along one dim, and the obstacles among some steps.
 
@@ -150,12 +140,10 @@ class Locality:
         self.obstacles: dict[str, Obstacle] = {}  # by the name of the step
         self.stages: list[Stage] = []  # each after its sources
         self.conditions: set[Truth] = set()  # under which the steps' kernels are sound
-        self._growth = Growth(dim, sample_point(flow))
+        self._growth = Growth(dim, flow.sample_point)
         self._states: dict[str, Placement] = {}
         self._known: dict[object, Stage] = {}
         self._transfers: dict[object, _Transfer | None] = {}
-        for source in flow.graph.inputs:
-            self._states[source] = self._as_input(flow.shape_of(source))
         for step in steps:
             try:
                 self._states[step.name] = self._follow(step)
@@ -167,7 +155,10 @@ class Locality:
 
     def state(self, name: str) -> Placement:
         if name not in self._states:
-            self._states[name] = self._without_place(name)
+            is_input = name in self.flow.graph.inputs
+            self._states[name] = (
+                self._as_input(self.flow.shape_of(name)) if is_input else self._without_place(name)
+            )
         return self._states[name]
 
     def _mentions(self, formula: object) -> bool:

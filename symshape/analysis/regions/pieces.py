@@ -23,7 +23,6 @@ from symshape.analysis.regions.locality import (
     Place,
     Unplaced,
     refusal,
-    sample_point,
 )
 from symshape.analysis.regions.tiling import Point, Tile, Tiling
 from symshape.api.builder import collector_paused
@@ -39,6 +38,7 @@ Feed = TypeVar("Feed")
 Result = TypeVar("Result")
 
 _OTHER_SIZES = (1, 7, 30011)
+_MAX_PARAMETERS = 16  # other dims at whose sizes a window is compared
 
 
 class _Array(Protocol):
@@ -99,11 +99,14 @@ class LocalDim(NamedTuple):
     def window(self) -> ContextWindow:
         """Its numbers are compared at small and large values of each dim that a span mentions."""
         flow = self.locality.flow
-        usual = {**sample_point(flow), self.locality.dim: FAR}
+        usual = {**flow.sample_point, self.locality.dim: FAR}
         tilings = [self.tiling(usual)]
-        for variable, size in product(tilings[0].parameters, _OTHER_SIZES):
+        parameters = tilings[0].parameters
+        if len(parameters) > _MAX_PARAMETERS:
+            return ContextWindow(None, None, None)
+        for variable, size in product(parameters, _OTHER_SIZES):
             with suppress(ShapeError):  # The model is not local at that size.
-                tilings.append(self.tiling({**usual, variable: sample_point(flow, size)[variable]}))
+                tilings.append(self.tiling({**usual, variable: flow.nearest_value(variable, size)}))
         columns = zip(*((tiling.alignment, *tiling.context()) for tiling in tilings), strict=True)
         return ContextWindow(*(found[0] if len({*found}) == 1 else None for found in columns))
 

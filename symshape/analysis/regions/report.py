@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from symshape.algebra import Dim, ShapeError, Var, Variable, substitute, variables_of
@@ -48,7 +48,7 @@ def dependences(engine: SymbolEngine) -> list[Dependence]:
     localities: dict[Var, Locality] = {}
     found = []
     for output, final in finals.items():
-        steps = flow.ancestors([final, *flow.untraced])
+        steps = {step.name: step for step in flow.ancestors([final, *flow.untraced])}
         for dim in dict.fromkeys([*given, *_dims_in(flow, [output])]):
             if dim not in localities:
                 localities[dim] = Locality(flow, dim, all_steps)
@@ -61,16 +61,18 @@ def _dims_in(flow: Dataflow, names: Sequence[str]) -> list[Var]:
     found: dict[Variable, None] = {
         variable: None for size in sizes for variable in sorted(variables_of(size), key=str)
     }
-    return [variable for variable in found if isinstance(variable, Var)]
+    return [variable for variable in found if isinstance(variable, Var) and not variable.boolean]
 
 
-def _dependence(locality: Locality, output: str, final: str, steps: Sequence[Step]) -> Dependence:
+def _dependence(
+    locality: Locality, output: str, final: str, steps: Mapping[str, Step]
+) -> Dependence:
     state, names = locality.state(final), (output, locality.name)
-    blocked = [step.name for step in steps if step.name in locality.obstacles]
+    blocked = [name for name in locality.obstacles if name in steps]
     obstacles = [locality.obstacles[name] for name in blocked]
     if obstacles or state in (Unplaced.AS_NUMBER, Unplaced.ON_SEVERAL_AXES):
         distinct = {(id(obstacle.node), obstacle.reason): obstacle for obstacle in obstacles}
-        cuts = _cuts(locality, steps, blocked) if isinstance(state, Place) else []
+        cuts = _cuts(locality, [*steps.values()], blocked) if isinstance(state, Place) else []
         return Dependence(*names, "everything", obstacles=[*distinct.values()], cuts=cuts)
     if not isinstance(state, Place):
         return Dependence(*names, "independent")
