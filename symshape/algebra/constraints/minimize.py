@@ -161,12 +161,16 @@ def guarded(condition: Truth, guards: Iterable[Truth] = ()) -> tuple[Truth, Trut
     """
     if not isinstance(condition, Cond) or condition.op != "or":
         return True, condition
-    known = {part for guard in guards for part in (guard, *conjuncts(guard))}
-    known |= {negate(guard) for guard in known}
+    known = {g for guard in guards for g in (guard, *conjuncts(guard)) if isinstance(g, Cond)}
     rest = set(condition.conds)
+    # Negating is costly, so a guard is negated only if the condition holds all of it.
+    held = [
+        guard for guard in known if rest.issuperset(guard.conds if guard.op == "or" else [guard])
+    ]
+    denied = {negate(part): part for part in rest}
     premises: list[Truth] = []
-    for guard in sorted((g for g in known if isinstance(g, Cond)), key=lambda g: g.key):
-        escapes = set(map(negate, conjuncts(guard)))
+    for guard in sorted({*known, *map(negate, held)}, key=sort_key):
+        escapes = {denied.get(part) for part in conjuncts(guard)}
         if escapes < rest:
             rest -= escapes
             premises.append(guard)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias, TypeVar, overload
+from typing import TypeAlias, TypeVar, cast, overload
 
 from symshape.algebra.expressions.nodes import (
     Cond,
@@ -34,7 +34,6 @@ _Known: TypeAlias = "Values | dict[Var, int] | dict[Variable, int | float]"
 Part = TypeVar("Part", bound=Expr)
 
 EVALUATORS = {op: row.evaluate for op, row in FORMULA_OPERATORS.items()}
-_VARIABLES = operator.attrgetter("variables")
 
 
 @overload
@@ -75,12 +74,18 @@ def substitute(value: Number, replacements: Mapping[Part, Scalar]) -> Number: ..
 def substitute(value: Scalar, replacements: Mapping[Part, Scalar]) -> Scalar: ...
 def substitute(value: Scalar, replacements: Mapping[Part, Scalar]) -> Scalar:
     """Replace variables or whole atoms, all at once."""
-    done: dict[Expr, Scalar] = dict(replacements.items())
-    affected = frozenset().union(*map(_VARIABLES, done))
+    if not isinstance(value, Expr):
+        return value
+    given, done = cast("Mapping[Expr, Scalar]", replacements), dict[Expr, Scalar]()
+    # Parts without a replaced variable are skipped, unless listing those would take longer.
+    is_few = len(given) < value.size
+    affected = frozenset().union(*(key.variables for key in given)) if is_few else value.variables
 
     def visit(part: Scalar) -> Scalar:
         if not isinstance(part, Expr) or affected.isdisjoint(part.variables):
             return part
+        if part in given:
+            return given[part]
         if part not in done:
             done[part] = rebuild(part, [visit(arg) for arg in part.args])
         return done[part]
