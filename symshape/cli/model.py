@@ -128,7 +128,11 @@ class FailedBuild:
 
 
 def is_torch(path: Path) -> bool:
-    return path.suffix.lower() == ".pt2"
+    """Torch writes zip archives under any name, and no ONNX model begins as one does."""
+    if path.suffix.lower() == ".pt2" or not path.is_file():
+        return path.suffix.lower() == ".pt2"
+    with path.open("rb") as file:
+        return file.read(4) == b"PK\x03\x04"
 
 
 def matches(name: str, pattern: str) -> bool:

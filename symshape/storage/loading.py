@@ -56,6 +56,8 @@ def load(path: str | os.PathLike[str], *, allow: Iterable[Callable[..., object]]
     stream = io.BytesIO(data)
     unpickler = _Unpickler(stream, allow)
     try:
+        if data.startswith(b"PK"):
+            raise ShapeError("it is a zip archive, not a pickle; from_torch reads a .pt2 file")
         if not data.startswith(pickle.PROTO):
             raise ShapeError("it is not a pickle of protocol 2 or later" if data else "it is empty")
         loaded = unpickler.load()

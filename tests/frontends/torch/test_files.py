@@ -234,6 +234,30 @@ def test_a_damaged_file_is_named(change, message, members, tmp_path):
         ss.from_torch(written(tmp_path / "a.pt2", members | change))
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda whole: whole[:-5], "cut off"),
+        (lambda whole: b"", "is empty"),
+        (lambda whole: b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        (lambda whole: pickle.dumps(1), "not a .pt2 file"),
+        (lambda whole: saved({}), "no exported program"),
+    ],
+)
+def test_another_file_is_named_for_what_it_is(content, message, members, tmp_path, capsys):
+    path = written(tmp_path / "a.pt2", members)
+    path.write_bytes(content(path.read_bytes()))
+    assert main(["infer", str(path)]) == 1
+    assert message in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_program_under_another_name(members, tmp_path):
+    path = written(tmp_path / "a.pt", members)
+    assert main(["infer", str(path)]) == 0
+    with pytest.raises(ss.ShapeError, match="from_torch"):
+        ss.load(path)
+
+
 def test_any_damage_to_the_graph_is_a_shape_error(members, tmp_path):
     def places(value):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):

@@ -33,13 +33,15 @@ from symshape.frontends.torch.schemas import dtype_of
 _SCHEMA_VERSIONS = (8, 0)  # Major versions. Torch also accepts 0, which means that none was set.
 _SEQUENCES = ("builtins.tuple", "builtins.list", "collections.deque")
 _DICTS = ("builtins.dict", "collections.OrderedDict")
+_LFS_POINTER = b"version https://git-lfs"
 _MAX_REASON = 300
 
 
 def load(path: str | os.PathLike[str]) -> ExportedGraph:
     with pathlib.Path(path).expanduser().open("rb") as file:
         if not is_zipfile(file):
-            raise ShapeError(f"{path} is not a .pt2 file; write one with torch.export.save")
+            file.seek(0)
+            raise ShapeError(f"{path} {_fault(file.read(len(_LFS_POINTER)))}")
         try:
             with ZipFile(file) as archive:
                 model, constants = _members(Path(archive))
@@ -49,6 +51,15 @@ def load(path: str | os.PathLike[str]) -> ExportedGraph:
         except Exception as error:  # Any part of the file may be absent, or of the wrong type.
             reason = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
             raise ShapeError(f"{path} is damaged: {printable(reason[:_MAX_REASON])}") from error
+
+
+def _fault(start: bytes) -> str:
+    """What is wrong with a file that is no zip archive, by its first bytes."""
+    if start.startswith(b"PK"):
+        return "is cut off or damaged; copy or download it again"
+    if start == _LFS_POINTER:
+        return "is a Git LFS pointer; fetch the model with `git lfs pull`"
+    return "is not a .pt2 file; write one with torch.export.save" if start else "is empty"
 
 
 def _members(top: Path) -> tuple[Path, Path]:
@@ -63,7 +74,10 @@ def _members(top: Path) -> tuple[Path, Path]:
         for file in (root / "models/").iterdir()
     }
     if not roots:
-        raise ShapeError("it holds no exported program; write one with torch.export.save")
+        raise ShapeError(
+            "it holds no exported program; write one with torch.export.save. The files of "
+            "torch.save, torch.jit.save and AOTInductor have none"
+        )
     if len(roots) > 1 and "model" not in roots:
         raise ShapeError(f"it holds the programs {sorted(roots)}, and none is named 'model'")
     name = "model" if "model" in roots else next(iter(roots))
@@ -247,8 +261,11 @@ class _Placeholder:
         """Ignore the items."""
 
 
-class _InertUnpickler(pickle.Unpickler):
-    """Reads a pickle's structure without importing or calling anything that it names."""
+class _InertUnpickler(pickle._Unpickler):
+    """Reads a pickle's structure without importing or calling anything that it names.
+
+    The unpickler in C would allocate a table as large as any index that the file states.
+    """
 
     def find_class(self, module: str, name: str) -> type[_Placeholder]:
         return type(name, (_Placeholder,), {})

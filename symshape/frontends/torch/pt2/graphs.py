@@ -10,7 +10,7 @@ import ast
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import TypeAlias
 
 import sympy
@@ -255,7 +255,7 @@ def _target(name: str) -> Target:
     """An operator that torch knows, or a function of a module that is already imported."""
     module, _, function = name.rpartition(".")
     match name.split("."):
-        case ["torch", "ops", *path]:
+        case ["torch", "ops", *path] if len(path) <= 3:  # a namespace, a name and an overload
             found = reduce(lambda owner, part: getattr(owner, part, None), path, torch.ops)
             if isinstance(found, OpOverload | HigherOrderOperator):
                 return found
@@ -287,12 +287,14 @@ def _power(base: sympy.Expr, exponent: sympy.Expr) -> sympy.Expr:
 _FUNCTIONS = {
     function.__name__: function
     for function in (
-        sympy.Integer, sympy.Rational, sympy.Add, sympy.Mul, sympy.Max, sympy.Min, sympy.Abs,
+        sympy.Integer, sympy.Rational, sympy.Add, sympy.Mul, sympy.Abs,
         sympy.floor, sympy.ceiling, sympy.Eq, sympy.Ne, sympy.Lt, sympy.Le, sympy.Gt, sympy.Ge,
         sympy.And, sympy.Or, sympy.Not, sympy.Xor, sympy.ITE, sympy.Piecewise, ExprCondPair,
         FloorDiv, CleanDiv, Mod, PythonMod,
     )
 } | {"Pow": _power, "Eq": sympy.Eq, "Ne": sympy.Ne}  # fmt: skip
+# SymPy would compare each pair of operands.
+_FUNCTIONS |= {f.__name__: partial(f, evaluate=False) for f in (sympy.Max, sympy.Min)}
 _OPERATORS = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
     ast.FloorDiv: FloorDiv, ast.Pow: _power, ast.BitAnd: sympy.And, ast.BitOr: sympy.Or,
