@@ -144,6 +144,15 @@ precondition("masked_fill index_fill scatter pad constant_pad_nd threshold")(
 precondition("_unsafe_masked_index")(partial(_require_convertible, "fill"))
 
 
+@precondition("masked_fill index_fill")
+def value_in_a_tensor(op: Context, *, value: object, result: TensorType) -> None:
+    """It is converted as a number is. A complex one is taken to have an imaginary part."""
+    if isinstance(value, TensorType) and value.dtype is not None and result.dtype is not None:
+        numbers = [1j] if value.dtype.kind == "c" else value.values or ()
+        if any(_overflows(number, result.dtype) for number in numbers):
+            raise ShapeError(f"a value of {value.dtype} does not fit in {result.dtype}")
+
+
 @precondition("fill full full_like new_full")
 def fill_value(op: Context, *, arguments: Mapping[str, object], result: TensorType) -> None:
     """For one element in half precision, torch rounds to infinity instead."""

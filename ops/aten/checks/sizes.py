@@ -161,9 +161,7 @@ def renormalised_rows(op: Context, *, x: TensorType, indices: TensorType) -> Non
 
 @precondition("multinomial")
 def classes(op: Context, *, x: TensorType) -> None:
-    """A dynamic size is left alone, since so remote a limit would clutter every sampler."""
-    if isinstance(count := x.shape[-1], int):
-        op.require(count <= _MAX_CLASSES, f"there can be at most {_MAX_CLASSES} classes")
+    op.require(x.shape[-1] <= _MAX_CLASSES, f"there can be at most {_MAX_CLASSES} classes")
 
 
 # Layers

@@ -97,7 +97,7 @@ def test_an_operator_that_needs_two_elements_is_not_proven_for_one(function):
         function(torch.ones(1))
     with pytest.raises(ss.ShapeError):
         ss.check_shapes(function, "n", assume="n >= 1", library="torch")
-    ss.check_shapes(function, "n", assume="n >= 2", library="torch")
+    ss.check_shapes(function, "n", assume="2 <= n <= 2**24", library="torch")
 
 
 def test_a_number_must_fit_the_dtype_that_it_is_stored_in():
@@ -116,3 +116,23 @@ def test_a_number_must_fit_the_dtype_that_it_is_stored_in():
             record(lambda: write(torch.ones(3, dtype=dtype), value), calls=calls)  # noqa: B023
         verdicts[judge(calls[-1], symbolic=False)[0]] += 1
     assert verdicts.keys() == {"exact", "both refuse"}
+
+
+def test_a_dynamic_number_of_classes_has_the_limit_of_multinomial():
+    program = ss.trace(lambda x: torch.multinomial(x, 1), "n").engine.compile()
+    program(n=2**24)
+    with pytest.raises(RuntimeError, match="2\\^24"):
+        torch.multinomial(torch.ones(1).expand(2**24 + 1), 1)
+    with pytest.raises(ss.ShapeError, match="16777216"):
+        program(n=2**24 + 1)
+
+
+@pytest.mark.parametrize("value", [1j, 300])
+def test_a_value_in_a_tensor_must_fit_too(value):
+    def function(x):
+        return x.masked_fill(x > 0, torch.tensor(value))
+
+    with pytest.raises(RuntimeError, match="overflow"):
+        function(torch.ones(2, dtype=torch.int8))
+    with pytest.raises(ss.ShapeError, match="does not fit"):
+        ss.trace(function, "int8[n]")
