@@ -27,8 +27,6 @@ from tests.oracles.eager_memory import allocated_bytes
 
 MAX_SAMPLES = 100
 DTYPES = {torch.float32: 1, torch.bfloat16: 0.5, torch.int32: 0.25}  # and their share of samples
-SMALL_BUFFERS = 6 << 10  # bytes for numbers as tensors, and for the samples' random state
-TRANSPOSING_BUFFER = 16 << 10  # for a copy of a transposed matrix
 
 
 def enlarged(x: Any) -> Any:
@@ -66,8 +64,7 @@ def compare(operator: Any, arguments: Any, is_permuted: bool, grad: bool) -> tup
             taken = allocated_bytes(run, *inputs)
             shapes = [(*reordered(x).shape, x.dtype) for x in inputs]
             shown = f"{shapes}, {is_permuted=}, {grad=}: {usage.total} bytes for {taken}"
-            allowed = usage.total + SMALL_BUFFERS + is_permuted * TRANSPOSING_BUFFER
-            return "covered" if taken <= allowed else "too low", shown
+            return "covered" if taken <= usage.total else "too low", shown
     return "not traced", ""
 
 

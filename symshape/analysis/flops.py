@@ -22,6 +22,8 @@ from symshape.symbols import IntSymbol, Operation
 
 Path: TypeAlias = "tuple[Truth, ...]"  # the conditions of the branches around an operation
 
+_STOPPING_A_RULE = ("no rule", "declared", "limit")  # kinds of diagnostic
+
 
 def count_flops(engine: SymbolEngine) -> Flops:
     """Count the FLOPs of matrix products, convolutions, attention and recurrent layers.
@@ -137,7 +139,7 @@ def _gaps(specialization: Specialization) -> dict[int, str]:
     gaps = {}
     inferred = zip(specialization.nodes, specialization.results, strict=True)
     for index, (node, result) in enumerate(inferred):
-        if missing := [message for kind, message in result.notes if kind in ("no rule", "limit")]:
+        if missing := [message for kind, message in result.notes if kind in _STOPPING_A_RULE]:
             gaps[index] = missing[0]
         elif _has_no_rank([specialization.values[name] for name in node.inputs], node, result):
             gaps[index] = "a rank is unknown"

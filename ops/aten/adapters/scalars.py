@@ -100,6 +100,7 @@ adapter("pos identity", "python")(lambda op, value: value)
 # This gives a tensor the strides and the offset that it has in torch, as `as_strided` would.
 adapter("strided", "python")(lambda op, x: x)
 adapter("unread_guard unchecked", "python")(lambda op, message: op.note("unknown", message))
+adapter("uncounted", "python")(lambda op, message: op.note("limit", message))
 adapter("getitem", "python")(lambda op, items, index: items[index])
 adapter(" ".join(f"_sym_{f} {f}" for f in ("log2", "sin", "cos", "tan", "tanh")), "python")(
     lambda op: UNKNOWN_FLOAT

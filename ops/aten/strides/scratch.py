@@ -1,8 +1,8 @@
 """The memory that a CPU kernel takes for itself while it runs, and that no tensor shows.
 
 Each function gives an upper bound in bytes, which comes on top of the operator's `TEMPORARIES`.
-The bounds leave out small buffers of a fixed size. `benchmarks.torch_scratch` compares them with
-torch's allocator. The memory of an operator that has no function here is unknown.
+`SMALL_BUFFERS` covers the buffers of a fixed size. `benchmarks.torch_scratch` compares the bounds
+with torch's allocator. The memory of an operator that has no function here is unknown.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from itertools import zip_longest
 from typing import TypeAlias, TypeVar
 
 from symshape.algebra import Dim, Truth, all_of, any_of, eq, maximum, minimum, prod, select
-from symshape.engine.ir import TensorType, Unknown
+from symshape.engine.ir import Dims, TensorType, Unknown
 from symshape.engine.ir.registry import expand_names
 from symshape.ops.aten.adapters import creation, layout, pointwise, scalars
 from symshape.ops.aten.calls import AtenOp
@@ -21,7 +21,7 @@ from symshape.ops.aten.decoding import BOOL, INT64, Ints, listed, result_type
 from symshape.ops.aten.strides import convolution
 from symshape.ops.aten.strides.calls import Call
 from symshape.ops.aten.strides.convolution import THREADS
-from symshape.ops.aten.strides.layout import Layout, is_contiguous
+from symshape.ops.aten.strides.layout import Layout, is_contiguous, is_dense
 from symshape.ops.aten.strides.temporaries import (
     SINGLE,
     bytes_of,
@@ -34,6 +34,8 @@ Scratch: TypeAlias = Callable[..., Dim]
 _Function = TypeVar("_Function", bound=Scratch)
 
 _SCRATCH: dict[str, Scratch] = {}  # by the name of the operator's shape rule
+
+SMALL_BUFFERS = 64 << 10  # bytes, for numbers as tensors and for the block that a transpose copies
 
 _INDEX = INT64.itemsize
 _MAX_SMALL_IMAGE = 128  # Up to this height plus width, an image is resized with its channels last.
@@ -153,8 +155,7 @@ _COMPOSED = {
         fft_ifftshift logsumexp special_logsumexp argsort linalg_norm linalg_matrix_norm
         frobenius_norm _weight_norm _weight_norm_interface _weight_norm_interface_backward
         fft_fft fft_ifft fft_rfft fft_ihfft _fft_c2c _fft_r2c stft _ctc_loss_backward
-        binary_cross_entropy kl_div affine_grid_generator multinomial mse_loss smooth_l1_loss
-        huber_loss soft_margin_loss
+        binary_cross_entropy affine_grid_generator multinomial soft_margin_loss
     """,
     3: """
         special_ndtr count_nonzero nanmean kthvalue diff unique_consecutive histc
@@ -169,7 +170,7 @@ _COMPOSED = {
 }  # fmt: skip
 _COMPOSED_WITH_BROADCASTING = {
     1: "dist linalg_vecdot l1_loss",
-    2: "cosine_similarity ldexp",
+    2: "cosine_similarity ldexp kl_div mse_loss smooth_l1_loss huber_loss",
     3: "pairwise_distance",
     4: """
         isclose allclose cosine_embedding_loss triplet_margin_loss margin_ranking_loss
@@ -186,10 +187,19 @@ for _count, _names in _COMPOSED_WITH_BROADCASTING.items():
 @scratch("""
     mvlgamma combinations cartesian_prod _masked_softmax _sample_dirichlet _standard_gamma binomial
     fake_quantize_per_tensor_affine fake_quantize_per_channel_affine _chunk_cat
+    resize resize_ resize_as resize_as_ set set_
 """)  # fmt: skip
 def unmeasured(call: Call) -> Dim:
     """The operators named here are exceptions in their families."""
     raise Unknown
+
+
+@scratch("empty_strided new_empty_strided")
+def gaps(call: Call, *, stride: Dims) -> Dim:
+    """A storage with gaps is larger than its tensor."""
+    if not is_dense(call.case, Layout(call.shape, None, tuple(stride))):
+        raise Unknown
+    return 0
 
 
 # The function for the operators of a family that are not named in this file.

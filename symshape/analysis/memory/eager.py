@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -13,15 +13,15 @@ import numpy as np
 
 from symshape.algebra import Dim, ShapeError, Truth, all_of, any_of, negate, select
 from symshape.analysis.memory.lifetimes import Interface, Lifetimes, Moment, fixed_bytes
-from symshape.engine.ir import Node, Retention, TensorType, Unknown
+from symshape.engine.ir import DeclaredOp, Node, Retention, TensorType, Unknown
 from symshape.engine.messages import suggestions
 from symshape.engine.update.specialization import Specialization
 from symshape.ops.aten.calls import AtenOp, Autocast
 from symshape.ops.aten.strides.analysis import SizeCase, StrideAnalysis
 from symshape.ops.aten.strides.calls import Sharing
 from symshape.ops.aten.strides.scratch import (
+    SMALL_BUFFERS,
     Scratch,
-    converted,
     fused_attention,
     nothing,
     scratch_of,
@@ -50,6 +50,8 @@ _KEEPING_ALL_LOSSES = {
     f"aten::{name}"
     for name in ("mse_loss", "smooth_l1_loss", "soft_margin_loss", "binary_cross_entropy")
 }
+# Of a complex tensor, these make a view that most kernels copy before they read it.
+_CONJUGATING = {f"aten::{name}" for name in ("conj", "_conj", "adjoint", "mH", "matrix_H")}
 
 
 def optimizer_named(name: str) -> Optimizer:
@@ -58,6 +60,23 @@ def optimizer_named(name: str) -> Optimizer:
         hint = suggestions(key, OPTIMIZERS) or f"; the names are {', '.join(OPTIMIZERS)}"
         raise ShapeError(f"no optimizer is named {name!r}{hint}")
     return OPTIMIZERS[key]
+
+
+def _uncounted_in(specialization: Specialization) -> Iterator[tuple[str, str]]:
+    """The nodes whose memory has no bound, each with the reason."""
+    retention = specialization.graph.retention
+    uses_gpu = retention is not None and retention.uses_gpu
+    for node, result in zip(specialization.nodes, specialization.results, strict=True):
+        op = node.op
+        yield from ((node.title, text) for kind, text in result.notes if kind == "no rule")
+        # Torch's own operators that return nothing, such as `_foreach_add_`, work in place.
+        is_void = isinstance(op, AtenOp) and not op.operator.returns and op.operator.rule is None
+        is_custom = isinstance(op, DeclaredOp) or (is_void and not op.name.startswith("aten::"))
+        if is_custom or result.runs:
+            yield node.title, f"the workspace of {op.name} is not known"
+        uses_gpu |= isinstance(op, AtenOp) and op.setting.device not in ("cpu", "meta")
+    if uses_gpu:
+        yield "the device", "only a CPU's kernels are modelled; move the model there, or to meta"
 
 
 class EagerLifetimes(Lifetimes):
@@ -76,13 +95,8 @@ class EagerLifetimes(Lifetimes):
         self._sometimes: dict[str, tuple[str, Truth]] = {}
         self._scratch: list[tuple[Node, int, Scratch]] = []
         self._unread: dict[str, int] = {}  # results such as gradients, each with its moment
-        # The nodes whose workspace is left out, each with the reason.
-        self._uncounted = {
-            node.title: message
-            for node, result in zip(specialization.nodes, specialization.results, strict=True)
-            for kind, message in result.notes
-            if kind == "no rule"
-        }
+        self._copies: set[str] = set()  # results that count both as a view and as a copy
+        self._uncounted = dict(_uncounted_in(specialization))
         super().__init__(specialization, interface)
 
     def _walk(self, interface: Interface) -> tuple[dict[str, int], dict[str, int]]:
@@ -103,10 +117,6 @@ class EagerLifetimes(Lifetimes):
                     last[storage] = time
             if op is node.op:
                 self._add_node(node, time)
-            elif isinstance(op, AtenOp) and scratch_of(op) not in (nothing, converted):
-                self._uncounted[node.title] = (
-                    f"the workspace of {op.name} in a subgraph is not known"
-                )
             for name in writes:
                 if name and name not in aliases and not self._is_absent(name, node, writes):
                     first.setdefault(name, time)
@@ -142,11 +152,14 @@ class EagerLifetimes(Lifetimes):
         sharing = analysis.rule(node).sharing
         for name in node.outputs if sharing is not Sharing.NEVER else ():
             origin = analysis.origin(name)
-            is_view = sharing is Sharing.ALWAYS or self._is_view(name)
+            is_view = self._is_view(name, op, sharing)
             if origin and node.inputs and is_view is not False:
                 source = aliases.get(origin.source, origin.source)
                 if is_view is True:
                     aliases[name] = source
+                elif is_view is None:
+                    self._sometimes[name] = source, True
+                    self._copies.add(name)
                 else:
                     self._sometimes[name] = source, is_view
                     self.types[name] = self._only_if(negate(is_view), name)
@@ -189,13 +202,19 @@ class EagerLifetimes(Lifetimes):
         is_open = tensor.dims is None and (tensor.dtype is None or "unique" in node.op.name)
         return is_open and any(other and self._type(other).dims is not None for other in results)
 
-    def _is_view(self, name: str) -> Truth:
-        """A result whose strides are not known counts as a copy."""
+    def _is_view(self, name: str, op: AtenOp, sharing: Sharing) -> Truth | None:
+        """None for a result that may need both its source's storage and one of its own."""
+        tensor = self._type(name)
+        if op.name in _CONJUGATING and tensor.dtype is not None and tensor.dtype.kind == "c":
+            return None
+        if sharing is Sharing.ALWAYS:
+            return True
         try:
-            filled = self._type(name).shape
-            return self._analysis.condition(lambda case: case.layout(name).is_view, filled)
+            return self._analysis.condition(
+                lambda case: case.known_layout(name).is_view, tensor.shape
+            )
         except Unknown:
-            return False
+            return None
 
     def _amount(self, node: Node, function: Callable[..., Dim], typically: bool = False) -> Dim:
         """The bytes that a function gives for a node, for all strides or for the typical ones."""
@@ -229,7 +248,8 @@ class EagerLifetimes(Lifetimes):
             own = [(self._last[name], True), *holds[name]]
             holds[source] += [(time, all_of([is_view, where])) for time, where in own]
         for name, held in holds.items():
-            is_copy = negate(self._sometimes[name][1]) if name in self._sometimes else True
+            is_either = name in self._sometimes and name not in self._copies
+            is_copy = negate(self._sometimes[name][1]) if is_either else True
             start = self._last.get(name, self.steps) + 1
             for end in sorted({time for time, _ in held if time >= start}):
                 where = all_of([is_copy, any_of(where for time, where in held if time >= end)])
@@ -256,11 +276,13 @@ class EagerLifetimes(Lifetimes):
             if self._analysis.typical.layout(name).known_strides is None:
                 types[f"{name} (copy)"] = self._type(name)
                 times.append(time)
-        if not types and not unknown:
-            return self
-        twin, moments = copy.copy(self), np.array(times, np.int32)
+        types["(small buffers)"] = TensorType(
+            [SMALL_BUFFERS + self._retention.folding_bytes], "uint8"
+        )
+        twin = copy.copy(self)
         twin.names, twin.types = [*self.names, *types], self.types | types
-        twin.first, twin.last = np.append(self.first, moments), np.append(self.last, moments)
+        twin.first = np.append(self.first, np.array([*times, 0], np.int32))
+        twin.last = np.append(self.last, np.array([*times, self.steps - 1], np.int32))
         twin.unknown = self.unknown | unknown
         return twin
 

@@ -10,7 +10,7 @@ from symshape.engine.ir import Node
 Mode: TypeAlias = Literal["onnxruntime", "torch", "graph", "held", "shared"]
 MODES: dict[Mode, str] = {
     "onnxruntime": "a default onnxruntime session runs it on the CPU",
-    "torch": "eager torch runs it",
+    "torch": "eager torch runs it on a CPU",
     "graph": "an input's memory is free after its last use",
     "held": "the caller holds the inputs to the end",
     "shared": "the caller holds the inputs, and each cache's past and present share a buffer",

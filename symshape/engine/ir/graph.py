@@ -52,6 +52,8 @@ class Retention:
     optimizer_state: Sequence[str] = ()  # of an optimizer whose step is part of the program
     unread_bytes: int = 0  # of weights that no node reads
     fused: Set[str] = frozenset()  # labels of attention nodes that a layer's kernel replaces
+    folding_bytes: int = 0  # the peak of the operators on constants, which have no nodes
+    uses_gpu: bool = False  # even if the machine that made the graph has none
 
 
 class Graph(ShapeEnv):

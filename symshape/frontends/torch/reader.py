@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import sympy
@@ -14,9 +14,10 @@ from torch.fx.node import Argument
 
 from symshape.algebra import Dim, ShapeError, Var, as_dim
 from symshape.algebra.components import reachable
+from symshape.analysis.access import workspace_of
 from symshape.api.builder import GraphBuilder
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.ir import DeclaredOp, Node, Op, Subgraph
+from symshape.engine.ir import DeclaredOp, Node, Op, Subgraph, all_frames
 from symshape.engine.ir.registry import Registry
 from symshape.engine.ir.rule_op import Slot
 from symshape.engine.ir.types import DType, TensorType, Value
@@ -46,6 +47,7 @@ _WRAPPERS = {
     "higher_order::strict_mode": (0, 1),
     "higher_order::invoke_subgraph": (0, 2),
 }
+_ENTERING_VMAP, _LEAVING_VMAP = "::_vmap_increment_nesting", "::_vmap_decrement_nesting"
 
 
 def build(program: ExportedGraph, engine: SymbolEngine | None, use_meta: bool) -> SymbolEngine:
@@ -77,7 +79,7 @@ def build(program: ExportedGraph, engine: SymbolEngine | None, use_meta: bool) -
         inputs = [layouts[name].outputs[0] if name in layouts else name for name in examples]
         body = reader.body(program.graph, inputs)
         builder.extend([*layouts.values(), *body.nodes])
-        builder.extend([*stride_checks(builder, setting)])
+        builder.extend([*stride_checks(builder, setting), *_vmap_notes(builder, setting)])
         # Guards come last, so that a condition which an operator also needs is reported as a
         # constraint.
         state_guards(builder, program, [*dims.inputs.values()], dims.example, setting)
@@ -85,6 +87,18 @@ def build(program: ExportedGraph, engine: SymbolEngine | None, use_meta: bool) -
         names = [name for name, is_users in results if is_users]
         builder.output(*(name for name in names if builder.values[name] is not None))
     return builder.engine
+
+
+def _vmap_notes(builder: GraphBuilder, setting: Setting) -> Iterator[Node]:
+    """Inside `vmap`, a rule counts the FLOPs of one item. These nodes make the total unknown."""
+    graph, depth = workspace_of(builder.engine).graph, 0
+    for node, result in zip(graph.nodes, graph.results, strict=True):
+        depth += node.op.name.endswith(_ENTERING_VMAP) - node.op.name.endswith(_LEAVING_VMAP)
+        inner = (step for _, frame in all_frames([node], [result]) for step in frame.body.nodes)
+        if result.flops and (depth or any(step.op.name.endswith(_ENTERING_VMAP) for step in inner)):
+            message = "inside vmap, only the FLOPs of one item are counted"
+            op = helper_op(builder.engine.rules, setting, "python::uncounted", message)
+            yield Node(op, (), (), node.label)
 
 
 class FxReader:

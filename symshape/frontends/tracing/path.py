@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import pickle
+import random
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import CodeType
 from typing import Literal, NoReturn, TypeAlias
 
+import numpy as np
 from attrs import evolve, frozen
 
 from symshape.algebra import (
@@ -48,6 +51,7 @@ from symshape.frontends.tracing.introspection.sites import Site, TraceError, cur
 from symshape.ops.control.precomputed import PrecomputedOp
 
 CHECK_NOTE = "a check on the data was taken to pass"
+_RANDOM_NOTE = "the code draws random numbers; a size or a branch that they decide is this draw's"
 
 
 # test: the code asked whether a condition holds.
@@ -262,6 +266,14 @@ class ExecutionPath:
             self._noted.add((site, message))
             attrs = {"kind": kind, "message": message}
             self.builder.node("diagnostic", tensors, [], attrs, label=str(site))
+
+    @contextmanager
+    def noting_draws(self) -> Iterator[None]:
+        """Add a diagnostic if the block draws from the generator of `random` or of `np.random`."""
+        before = pickle.dumps((random.getstate(), np.random.get_state()))
+        yield
+        if pickle.dumps((random.getstate(), np.random.get_state())) != before:
+            self.note(_RANDOM_NOTE, "note")
 
     def location(self) -> str:
         """The running submodule and the current line, as a suffix for an error message."""

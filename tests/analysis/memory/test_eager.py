@@ -1,5 +1,6 @@
 """Memory plans of traces and exported programs, against the storage that eager torch takes."""
 
+import copy
 import pickle
 
 import pytest
@@ -9,6 +10,7 @@ import transformers
 from torch import nn
 
 import symshape as ss
+from tests.frontends.torch.programs import export
 from tests.oracles.eager_memory import (
     allocated_bytes,
     convnet,
@@ -19,7 +21,6 @@ from tests.oracles.eager_memory import (
 )
 
 WEIGHT = nn.Parameter(torch.ones(32, 32))
-SMALL_BUFFERS = 16 << 10  # A plan leaves out the kernels' buffers of a fixed size.
 
 
 def planned(engine, **dims):
@@ -143,6 +144,11 @@ def test_the_largest_size_fits_in_eager_torch(make, shape):
         (nn.Conv2d(8, 8, 9, padding=4), (8, 30, 30)),
         (nn.Conv2d(32, 2, 3, 2), (32, 40, 40)),
         (nn.Conv2d(16, 16, 2, padding="same"), (16, 40, 40)),
+        (nn.Conv2d(2, 8, 1, 2, dilation=2), (2, 32, 92)),
+        (nn.Conv1d(32, 32, 4, 3), (32, 6004)),
+        (nn.Conv2d(1, 4, 16, padding=16, dilation=2), (1, 60, 60)),
+        (nn.Conv3d(64, 64, 2, padding=1, groups=64), (64, 5, 5, 22)),
+        (nn.ConvTranspose2d(12, 3, 9), (12, 14, 50)),
         (nn.GroupNorm(4, 16), (16, 40, 40)),
     ],
     ids=str,
@@ -182,6 +188,11 @@ def test_the_plan_covers_what_a_kernel_takes_for_itself(layer, shape, grad):
         lambda x: F.interpolate(x[None], scale_factor=0.5, mode="bilinear", antialias=True),
         lambda x: F.binary_cross_entropy_with_logits(x, x),
         lambda x: F.cross_entropy(x, x, label_smoothing=0.1),
+        lambda x: F.kl_div(x[0, :, :1], x[0, :, 0].repeat(8), reduction="sum"),
+        lambda x: x.flatten(1).t().argmax(),
+        lambda x: torch.complex(x, x).conj() @ torch.complex(WEIGHT, WEIGHT),
+        lambda x: x.rot90()[:, :1].reshape(-1)[0] + x.repeat(6, 1, 1).sum(),
+        lambda x: sum([torch.ones(200, 200) * i for i in range(20)]).sum() + x,
     ],
 )
 def test_the_plan_covers_the_copies_inside_an_operator(function):
@@ -190,7 +201,7 @@ def test_the_plan_covers_the_copies_inside_an_operator(function):
     with torch.no_grad():
         taken = allocated_bytes(function, x)
     assert not usage.unknown
-    assert taken - SMALL_BUFFERS <= usage.total - usage.parts["weights"] < 2.5 * taken
+    assert taken <= usage.total - usage.parts["weights"] < 2.5 * taken
 
 
 @pytest.mark.parametrize(
@@ -214,6 +225,59 @@ def test_the_memory_of_a_custom_operator_is_unknown(shape):
     assert ss.plan_memory(engine).usage(dict.fromkeys(engine.dims, 8)).unknown
 
 
+@torch.library.custom_op("memory::smooth", mutates_args=["x"])
+def smooth(x: torch.Tensor) -> None:
+    x.add_(x.repeat(100, 1).mean(0))
+
+
+@torch.library.custom_op("memory::smoothed", mutates_args=())
+def smoothed(x: torch.Tensor) -> torch.Tensor:
+    return x + x.repeat(100, 1).mean(0)
+
+
+smoothed.register_fake(torch.empty_like)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: smoothed(x),
+        lambda x: smooth(x) or x,
+        lambda x: torch.cond(x.sum() > 0, lambda a: a.repeat(9, 1)[:1], lambda a: -a[:1], (x,)),
+        lambda x: x.new_empty_strided(x.shape, (1000, 1)),
+    ],
+)
+def test_exported_memory_without_a_bound_is_unknown(function):
+    engine = ss.from_torch(export(function, torch.ones(8, 32), dims=(None,)))
+    assert ss.plan_memory(engine).usage().unknown
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x.cuda() + 1, lambda x: copy.deepcopy(x[:1]), lambda x: (-x).resize_(1)]
+)
+def test_traced_memory_without_a_bound_is_unknown(function):
+    engine = ss.trace(function, "n, 32", library="torch").engine
+    assert ss.plan_memory(engine).usage(n=8).unknown
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        torch.max,
+        torch.median,
+        lambda x: (x * (x > 5)).prod(1),
+        lambda x: x.detach().masked_fill(x > 0, x[0, 0]),
+    ],
+)
+def test_the_plan_covers_gradients_that_a_trace_computes_in_another_way(function):
+    def step(x):
+        function(x.detach().requires_grad_()).sum().backward()
+
+    usage = ss.plan_memory(ss.trace(step, "n, 200", grad=True).engine).usage(n=400)
+    taken = allocated_bytes(step, torch.arange(80_000.0).view(400, 200))
+    assert not usage.unknown and taken <= usage.total < 2 * taken
+
+
 def test_a_gradient_of_unknown_strides_counts_as_copied():
     weight = nn.Parameter(torch.ones(200, 200))
 
@@ -221,7 +285,7 @@ def test_a_gradient_of_unknown_strides_counts_as_copied():
         (weight.rot90().sum() * x).sum().backward()
 
     usage = ss.plan_memory(ss.trace(step, "n", grad=True).engine).usage(n=3)
-    assert allocated_bytes(step, torch.ones(3)) - SMALL_BUFFERS <= usage.total - weight.nbytes
+    assert allocated_bytes(step, torch.ones(3)) <= usage.total - weight.nbytes
 
 
 def test_a_stored_engine_keeps_its_lifetimes():

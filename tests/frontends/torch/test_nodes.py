@@ -287,3 +287,10 @@ def test_vmap():
     sums = torch.vmap(lambda row: row[:, None] + row, out_dims=1)
     program = export(lambda x: sums(x), torch.ones(3, 2), strict=True)
     assert spelled(ss.from_torch(program, use_meta=False).outputs[0]) == ["2", "x_dim0", "2"]
+
+
+def test_the_flops_inside_vmap_are_unknown():
+    inside = export(lambda x: torch.vmap(torch.dot)(x, x), torch.ones(5, 3))
+    after = export(lambda x: torch.vmap(torch.neg)(x) @ x.T, torch.ones(5, 3))
+    assert ss.count_flops(ss.from_torch(inside)).unknown
+    assert ss.count_flops(ss.from_torch(after)).at(x_dim0=7) == 2 * 7 * 3 * 7

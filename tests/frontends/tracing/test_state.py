@@ -1,18 +1,25 @@
 """A trace leaves no mark on the module, on torch, or on other threads."""
 
 import copy
+import gc
+import importlib
+import json
+import math
+import random
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import symshape as ss
+from symshape.frontends.tracing.introspection.patches import shadowed_globals
 
 
 class Forgetful(nn.Module):
@@ -122,3 +129,138 @@ def test_verify_restores_a_large_parameter():
     before = table.weight.detach().clone()
     assert ss.trace(table, "int64[n]").verify(count=1)
     assert torch.equal(table.weight, before)
+
+
+def marks():
+    """What a trace replaces in modules and classes."""
+    spaces = {name: vars(x) for name, x in sys.modules.items() if type(x) is ModuleType}
+    shadows = {"type", "isinstance", "len", "int", "float", "id"}
+    owners = (
+        torch,
+        torch.Size,
+        torch.autograd,
+        torch.compiler,
+        math,
+        importlib._bootstrap,
+        json.JSONEncoder,
+    )
+    return (
+        {(name, key) for name, space in spaces.items() for key in shadows if key in [*space]},
+        [{key: id(value) for key, value in vars(owner).items()} for owner in owners],
+        (sys.getprofile(), gc.isenabled(), torch_state()),
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"grad": True}, {"all_sizes": True}])
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ValueError])
+def test_an_interrupted_trace_leaves_nothing(error, options):
+    def function(x):
+        kept = x.t(), x.t().contiguous()
+        with torch.autocast("cpu"):
+            raise error(len(kept))
+
+    with pytest.raises(error):  # The first run imports what it needs.
+        ss.trace(function, "n, 4", **options)
+    before = marks()
+    with pytest.raises(error):
+        ss.trace(function, "n, 4", **options)
+    assert marks() == before
+
+
+def test_an_interrupt_while_the_shadows_are_removed():
+    class Interrupting(dict):
+        interrupts = iter([True])
+
+        def __delitem__(self, key):
+            if next(self.interrupts, False):
+                raise KeyboardInterrupt
+            super().__delitem__(key)
+
+    spaces = [{}, Interrupting(), {}]
+    with pytest.raises(KeyboardInterrupt), shadowed_globals(spaces, {"type": 1}):
+        assert all(spaces)
+    assert not any(spaces)
+
+
+def test_a_module_that_is_loaded_during_a_trace_keeps_no_replacement(tmp_path, monkeypatch):
+    (tmp_path / "early_part.py").write_text("")
+    (tmp_path / "late_part.py").write_text("from early_part import *\nfrom math import sqrt")
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("early_part")
+    ss.trace(lambda x: importlib.import_module("late_part") and x, "n", library="torch")
+    late, _ = sys.modules.pop("late_part"), sys.modules.pop("early_part")
+    assert late.sqrt is math.sqrt and "type" not in vars(late)
+
+
+def test_another_thread_may_be_inside_a_layer_when_a_trace_ends():
+    """It has already read the list of hooks, but not yet how to call them."""
+    inside, has_ended, layer = threading.Event(), threading.Event(), nn.Identity()
+
+    def pause(module, args, output):
+        if module is layer:
+            inside.set()
+            has_ended.wait()
+
+    def function(x):
+        calls.append(pool.submit(layer, 3))
+        inside.wait()
+        return x
+
+    calls = []
+    with nn.modules.module.register_module_forward_hook(pause), ThreadPoolExecutor(1) as pool:
+        try:
+            ss.trace(function, "n", library="torch")
+        finally:
+            has_ended.set()
+    assert calls[0].result() == 3
+
+
+def test_another_thread_trains_as_without_a_trace():
+    def train():
+        net = copy.deepcopy(layer)
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        x = nn.functional.interpolate(torch.ones(2, 3, 2), scale_factor=2)
+        net(x).square().sum().div(math.sqrt(x.shape.numel())).backward()
+        optimizer.step()
+        return net.eval()(x).tolist(), type(len(x)), json.dumps(x.shape)
+
+    def function(x):
+        with ThreadPoolExecutor(1) as pool:
+            results.append(pool.submit(train).result())
+        return x
+
+    layer, results = nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True), []
+    for grad in (False, True):
+        ss.trace(function, "n", grad=grad)
+    assert results == [train()] * 2
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.rand])
+def test_a_random_draw_is_reported(draw):
+    trace = ss.trace(lambda x: x[: 1 + (draw() < 0.5)], "n", library="torch")
+    assert ["random" in found.message for found in trace.engine.diagnostics] == [True]
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_json_gets_the_value_of_a_size(indent):
+    def function(x):
+        return x.new_zeros(len(json.dumps({"shape": x.shape}, indent=indent)))
+
+    trace = ss.trace(function, "n", example={"n": 12})
+    assert int(trace.outputs.shape[0]) == len(function(torch.ones(12)))
+    assert [guard.condition for guard in trace.guards] == ["n == 12"]
+
+
+def test_dynamo_keeps_no_replacement_if_a_trace_imports_it(monkeypatch):
+    """Importing it makes its table of torch's functions. The test repeats only that step."""
+    dynamo = importlib.import_module("torch._dynamo")
+    table = dynamo.trace_rules.get_torch_obj_rule_map
+    table.cache_clear()
+    monkeypatch.delitem(sys.modules, "torch._dynamo")
+
+    def function(x):
+        sys.modules["torch._dynamo"] = dynamo
+        return table() and x
+
+    ss.trace(function, "n", library="torch")
+    assert torch.compiler.is_compiling in table()

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import symshape as ss
+from symshape.ops.aten.strides.scratch import SMALL_BUFFERS
 from tests.oracles.eager_memory import convnet, eager_bytes, encoder, llama, step_of
 
 
@@ -158,7 +159,7 @@ def test_the_parts_with_an_optimizer_add_up_to_a_later_step(name, make):
             assert (parts["weights"], parts["gradients"]) == (weights, weights - net[0].bias.nbytes)
             assert parts["optimizer"] == pytest.approx(state, abs=16)
             real = weights + state + eager_bytes(train, torch.ones(batch, 64))
-            assert real <= sum(parts.values()) <= 1.1 * real
+            assert real <= sum(parts.values()) - SMALL_BUFFERS <= 1.1 * real
         assert plan.largest("b", sum(parts.values())).size == 500
 
 
@@ -204,3 +205,13 @@ def test_a_graph_from_before_the_trace_is_refused():
     with pytest.raises(ss.ShapeError, match="before the trace"):
         ss.trace(lambda x: (x * doubled).sum().backward(), "n, 3", grad=True)
     assert weight.grad is None
+
+
+def test_attention_takes_a_head_size_of_0():
+    def step(x):
+        x = x.detach().requires_grad_()
+        nn.functional.scaled_dot_product_attention(x, x, x).sum().backward()
+        return x.grad
+
+    trace = ss.trace(step, "2, 3, d", grad=True).at(d=0)
+    assert trace.engine.compile()(d=0)[trace.outputs.name] == step(torch.ones(2, 3, 0)).shape

@@ -5,10 +5,11 @@ from __future__ import annotations
 import dis
 import functools
 import importlib
+import json
 import sys
 import threading
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import FunctionType, MethodType, ModuleType
 from typing import TypeAlias
 
@@ -25,6 +26,30 @@ _READING_AN_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
 Namespace: TypeAlias = dict[str, object]
 
 
+@contextmanager
+def _undone_by(undo: Callable[[list[Namespace]], None]) -> Iterator[None]:
+    """Hold the lock, and call `undo` at the end with the globals of the modules loaded meanwhile.
+
+    Their imports may have copied a replacement. If `undo` is interrupted, it is called again.
+    """
+
+    def finish() -> None:
+        now = {} if sys.modules == before else sys.modules.copy()
+        late = [module for name, module in now.items() if module is not before.get(name)]
+        undo([vars(module) for module in late if type(module) is ModuleType])
+
+    with PATCH_LOCK:
+        before = sys.modules.copy()
+        try:
+            yield
+        finally:
+            try:
+                finish()
+            except BaseException:
+                finish()
+                raise
+
+
 # Functions of other libraries
 
 
@@ -35,20 +60,24 @@ Patch: TypeAlias = tuple[object, str, Callable[[Function], Function]]
 @contextmanager
 def patched(patches: Iterable[Patch]) -> Iterator[None]:
     """Replace each of these functions. Other threads still get the originals."""
-    thread, applied = threading.get_ident(), []
-    with PATCH_LOCK:
-        try:
-            for owner, name, make in patches:
-                original = getattr(owner, name)
-                choose, substitutes = _switch(owner, name, original)
-                substitutes[thread] = make(original)
-                applied.append((owner, name, original, substitutes))
-                setattr(owner, name, choose)
-            yield
-        finally:
-            for owner, name, original, substitutes in reversed(applied):
-                setattr(owner, name, original)
-                substitutes.clear()  # A module imported during the run may still refer to `choose`.
+    applied: list[tuple[object, str, Function, Function, dict[int, Function]]] = []
+
+    def undo(late: list[Namespace]) -> None:
+        for owner, name, original, _, substitutes in reversed(applied):
+            setattr(owner, name, original)
+            substitutes.clear()  # Any reference to the stand-in that is left calls the original.
+        originals = {id(choose): original for _, _, original, choose, _ in applied}
+        for space in late:
+            space.update({k: originals[id(x)] for k, x in [*space.items()] if id(x) in originals})
+
+    with _undone_by(undo):
+        for owner, name, make in patches:
+            original = getattr(owner, name)
+            choose, substitutes = _switch(owner, name, original)
+            applied.append((owner, name, original, choose, substitutes))
+            substitutes[threading.get_ident()] = make(original)
+            setattr(owner, name, choose)
+        yield
 
 
 def replaced(
@@ -87,6 +116,22 @@ def if_any_argument(
     return make
 
 
+def writing_json(kind: type, value_of: Function) -> Patch:
+    """Let `json` write each symbolic number of this kind as its value."""
+
+    def plain(data: object) -> object:
+        if isinstance(data, dict):
+            return {key: plain(item) for key, item in data.items()}
+        if isinstance(data, list | tuple):
+            return [*map(plain, data)]
+        return value_of(data) if isinstance(data, kind) else data
+
+    def make(original: Function) -> Function:
+        return lambda encoder, data, **options: original(encoder, plain(data), **options)
+
+    return json.JSONEncoder, "iterencode", make
+
+
 @contextmanager
 def shadowed_attributes(module: ModuleType, substitutes: Mapping[str, Function]) -> Iterator[None]:
     """Make this thread's Python code, except symshape's, see these as attributes of the module.
@@ -106,8 +151,8 @@ def shadowed_attributes(module: ModuleType, substitutes: Mapping[str, Function])
                     return substitutes[name]
             return original.__getattribute__(self, name)
 
-        module.__class__ = type(original.__name__, (original,), {"__getattribute__": read})
         try:
+            module.__class__ = type(original.__name__, (original,), {"__getattribute__": read})
             yield
         finally:
             module.__class__ = original
@@ -176,21 +221,21 @@ def shadowed_globals(
     namespaces: Sequence[Namespace], names: Mapping[str, object]
 ) -> Iterator[None]:
     """Temporarily add these names to each namespace that does not already define them."""
-    with PATCH_LOCK:
-        added = []
+    added: dict[str, list[Namespace]] = {}
+
+    def undo(late: list[Namespace]) -> None:
+        for name, spaces in added.items():
+            for space in (*spaces, *late):
+                if space.get(name) is names[name]:
+                    del space[name]
+
+    with _undone_by(undo):
         for name, value in names.items():
             plain = name[:]  # The slice of a `called` name is plain text.
-            lacking = [space for space in namespaces if plain not in space and name not in space]
-            added.append((name, value, lacking))
-            for space in lacking:
+            added[name] = [each for each in namespaces if plain not in each and name not in each]
+            for space in added[name]:
                 space[name] = value
-        try:
-            yield
-        finally:
-            for name, value, lacking in added:
-                for space in lacking:
-                    if space.get(name) is value:
-                        del space[name]
+        yield
 
 
 @contextmanager
@@ -199,19 +244,20 @@ def shadowed_everywhere(names: Mapping[str, object]) -> Iterator[None]:
 
     The array libraries and Python's own library are left out.
     """
-    with ExitStack() as stack:
 
-        def shadowing(load: Function) -> Function:
-            def load_and_shadow(spec: object) -> object:
-                module = load(spec)
-                stack.enter_context(shadowed_globals(_open_namespaces([module]), names))
-                return module
+    def shadowing(load: Function) -> Function:
+        def load_and_shadow(spec: object) -> object:
+            module = load(spec)
+            for space in _open_namespaces([module]):
+                space.update({name: value for name, value in names.items() if name not in space})
+            return module
 
-            return load_and_shadow
+        return load_and_shadow
 
-        loaded = _open_namespaces([*sys.modules.values()])
-        stack.enter_context(shadowed_globals(loaded, names))
-        stack.enter_context(replaced(importlib._bootstrap, "_load_unlocked", shadowing))
+    with (
+        shadowed_globals(_open_namespaces([*sys.modules.values()]), names),
+        replaced(importlib._bootstrap, "_load_unlocked", shadowing),
+    ):
         yield
 
 

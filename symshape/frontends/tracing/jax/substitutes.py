@@ -26,6 +26,7 @@ from symshape.frontends.tracing.introspection.patches import (
     shadowed_everywhere,
     shadowed_globals,
     type_tests,
+    writing_json,
 )
 from symshape.frontends.tracing.jax import internals
 from symshape.frontends.tracing.jax.numbers import (
@@ -72,6 +73,7 @@ def symbolic_sizes(function: Traceable) -> Iterator[None]:
         shadowed_everywhere(_TYPE_TESTS),
         shadowed_globals(layers, _CONVERSIONS),
         replaced(math, "sqrt", root),
+        replaced(*writing_json(SymbolicNumber, SymbolicNumber.value)),
         replaced(np, "prod", lambda original: partial(_product, original)),
     ):
         yield

@@ -112,7 +112,9 @@ class JaxTracer:
             return closed, result
 
         try:
-            return enter(make_jaxpr)  # JAX already asks about the sizes before it calls the code.
+            with questions.path.noting_draws():
+                # JAX already asks about the sizes before it calls the code.
+                return enter(make_jaxpr)
         finally:
             numbers.close()
             # JAX or the traced code may have caught our own error, and gone on or raised another.

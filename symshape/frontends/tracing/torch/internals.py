@@ -143,10 +143,21 @@ def versions_preserved(tensors: Sequence[torch.Tensor]) -> AbstractContextManage
     return kept
 
 
-def uncompiled() -> AbstractContextManager[object]:
-    """Run functions under `torch.compile` eagerly, without importing Dynamo, which is slow."""
+@contextmanager
+def uncompiled() -> Iterator[None]:
+    """Run functions under `torch.compile` eagerly, without importing Dynamo, which is slow.
+
+    If the block imports it, as any optimizer does, Dynamo makes a table of torch's functions while
+    some are replaced. That table is dropped, or every later compilation would miss them.
+    """
     is_loaded = "torch._dynamo" in sys.modules
-    return torch.compiler.set_stance("force_eager") if is_loaded else nullcontext()
+    try:
+        with torch.compiler.set_stance("force_eager") if is_loaded else nullcontext():
+            yield
+    finally:
+        rules = None if is_loaded else sys.modules.get("torch._dynamo.trace_rules")
+        if table := getattr(rules, "get_torch_obj_rule_map", None):
+            table.cache_clear()
 
 
 def tensors_in(value: object) -> list[torch.Tensor]:
@@ -170,8 +181,8 @@ def size_with_numel(numel: Callable[[torch.Size], object]) -> Iterator[None]:
         members["numel"] = method
         ctypes.pythonapi.PyType_Modified(ctypes.py_object(torch.Size))
 
-    install(lambda size: numel(size))  # A built-in function would not bind as a method.
     try:
+        install(lambda size: numel(size))  # A built-in function would not bind as a method.
         yield
     finally:
         install(original)

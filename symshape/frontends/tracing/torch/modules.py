@@ -102,9 +102,10 @@ class ModuleTracker:
                 hooked.add(id(module))
                 handles.enter_context(module.register_forward_hook(after_all, with_kwargs=True))
 
-        def after(module: nn.Module, args: object, kwargs: object, output: object) -> None:
-            if id(module) not in hooked:
-                after_all(module, args, kwargs, output)
+        def after(module: nn.Module, *call: object) -> None:
+            """While it is being added or removed, another thread may call it without keywords."""
+            if threading.get_ident() == thread and id(module) not in hooked:
+                after_all(module, *call)
 
         def after_all(module: nn.Module, args: object, kwargs: object, output: object) -> None:
             if threading.get_ident() != thread or id(module) in self._helpers:

@@ -181,7 +181,11 @@ class TorchTracer:
             patched(patches),
             self._builtins.replaced(code, recording.path.covers_all_sizes),
         ):
-            with _observed(recorder, function_mode), closing(recording.twins):
+            with (
+                recording.path.noting_draws(),
+                _observed(recorder, function_mode),
+                closing(recording.twins),
+            ):
                 result = self._call(make_input)
                 _note_retention(tensors, modules, function_mode, fused)
             recording.builder.output()  # If the result has no tensor, the graph has no output.
@@ -280,7 +284,10 @@ def _note_retention(
     unread = sum(x.numel() * x.element_size() for x in modules.weights if id(x) not in read)
     labels = _attention_after(fused, graph.nodes) if fused else set()
     held = tensors.lifetimes.held()
-    graph.retain(Retention(until, held, tensors.computed, trained, state, unread, labels))
+    folding, uses_gpu = tensors.folding.peak, mode.gpu.is_used
+    graph.retain(
+        Retention(until, held, tensors.computed, trained, state, unread, labels, folding, uses_gpu)
+    )
 
 
 def _attention_after(starts: Sequence[int], nodes: Sequence[Node]) -> set[str]:

@@ -6,7 +6,7 @@ Such a run is recorded above autograd, so composite operators arrive as the part
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import ClassVar, NamedTuple
 
@@ -17,7 +17,8 @@ from torch.nn import functional
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from symshape.engine.ir import map_arguments
-from symshape.frontends.tracing.introspection.patches import replaced
+from symshape.engine.ir.registry import expand_names
+from symshape.frontends.tracing.introspection.patches import patched, replaced
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.intercepting.functions import (
     BYPASSING_AUTOGRAD,
@@ -31,6 +32,23 @@ from symshape.frontends.tracing.torch.modules import ModuleTracker
 from symshape.frontends.tracing.torch.training.recurrent import RECURRENT_LAYERS
 from symshape.frontends.tracing.torch.training.resampling import symbolic_resampling
 from symshape.frontends.tracing.torch.values.tensors import SymbolicTensor
+
+# For a tensor subclass, as ours is, autograd computes these gradients in another way. Each has the
+# bytes that the usual way takes for one element of the input: masks, indices and copies.
+_OTHER_WAYS: dict[str, Callable[[Tensor], int]] = {
+    **dict.fromkeys(("MaxBackward1", "MinBackward1"), lambda x: 12),
+    **dict.fromkeys(("MedianBackward0", "NanmedianBackward0"), lambda x: 12),
+    **dict.fromkeys(("ProdBackward0", "ProdBackward1"), lambda x: 8 * x.dim() + 6 * x.itemsize),
+    "MaskedFillBackward1": lambda x: 17 + x.itemsize,
+}
+_WITH_OTHER_WAYS = [
+    getattr(owner, name)
+    for name in expand_names("max min median nanmedian prod masked_fill masked_fill_")
+    for owner in (torch, Tensor)
+    if hasattr(owner, name)
+]
+# These have a handler, and autocast must see their weights too.
+_AUTOCAST_LAYERS = {*RECURRENT_LAYERS, functional.scaled_dot_product_attention}
 
 
 class _SavedTensor(NamedTuple):
@@ -60,7 +78,7 @@ class AutogradMode(FunctionMode):
 
     def _call(self, func: Function, args: Args, kwargs: Kwargs) -> object:
         is_cast = torch.is_autocast_enabled(self._device) and SymbolicTensor in map(type, args)
-        if is_cast and (func in RECURRENT_LAYERS or func not in self.handlers):
+        if is_cast and (func in _AUTOCAST_LAYERS or func not in self.handlers):
             args, kwargs = map_arguments((args, kwargs), _off_meta)
         if (
             func is functional.linear
@@ -99,7 +117,7 @@ class AutogradMode(FunctionMode):
                 torch.autograd.set_multithreading_enabled(False),
                 internals.replaying_views(),
                 internals.checkpoints_on_any_device(),
-                symbolic_resampling(),
+                patched(symbolic_resampling()),
                 internals.versions_preserved(self._modules.weights),
                 register_optimizer_step_pre_hook(before_step),
                 replaced(torch.autograd, internals.RUN_BACKWARD, with_this_mode),
@@ -159,6 +177,26 @@ class AutogradMode(FunctionMode):
                 return tensor.clone(memory_format=layout)
         return result
 
+    def _with_workspace(self, func: Function, /, *args: Argument, **kwargs: Argument) -> object:
+        """Allocate, in the backward pass, what a real run's way to the gradient would take."""
+        result = func(*args, **kwargs)
+        node = result.grad_fn if type(result) is SymbolicTensor else None
+        if node is not None and node.name() in _OTHER_WAYS:
+            x = result if "Fill" in node.name() else args[0] if args else kwargs["input"]
+            shape = (*x.shape, _OTHER_WAYS[node.name()](x))
+
+            def allocate(*gradients: object) -> None:
+                torch.empty(shape, dtype=torch.uint8)
+
+            node.register_hook(allocate)
+        return result
+
+    def _attention(self, func: Function, /, *args: Argument, **kwargs: Argument) -> object:
+        """The default scale divides by the head size, which only Python's floats refuse for 0."""
+        if SymbolicTensor in map(type, (*args, *kwargs.values())) and kwargs.get("scale") is None:
+            kwargs["scale"] = 1.0  # The result has no elements that it could change.
+        return func(*args, **kwargs)
+
     def _bags(self, func: Function, *args: Argument, **kwargs: Argument) -> object:
         """The tensors that its kernel saves for the backward pass have no known shapes."""
         result = func(*args, **kwargs)
@@ -178,7 +216,9 @@ class AutogradMode(FunctionMode):
         **dict.fromkeys(DIFFERENTIATING, _run_backward),
         **dict.fromkeys((Tensor.view, Tensor.view_as), _view),
         **dict.fromkeys(RECURRENT_LAYERS, _layers),
+        **dict.fromkeys(_WITH_OTHER_WAYS, _with_workspace),
         Tensor.contiguous: _copied,
+        functional.scaled_dot_product_attention: _attention,
         functional.embedding_bag: _bags,
     }
 

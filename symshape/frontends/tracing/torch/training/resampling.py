@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 from torch.fx.node import Argument
 
-from symshape.frontends.tracing.introspection.patches import Function, replaced
+from symshape.frontends.tracing.introspection.patches import Function, Patch
 from symshape.frontends.tracing.torch import internals
 
 _KERNELS = (
@@ -22,12 +21,8 @@ _KERNELS = (
 )  # fmt: skip
 
 
-@contextmanager
-def symbolic_resampling() -> Iterator[None]:
-    with ExitStack() as stack:
-        for name in _KERNELS:
-            stack.enter_context(replaced(internals.layer_bindings, name, partial(_resampler, name)))
-        yield
+def symbolic_resampling() -> list[Patch]:
+    return [(internals.layer_bindings, name, partial(_resampler, name)) for name in _KERNELS]
 
 
 def _resampler(name: str, original: Function) -> Function:

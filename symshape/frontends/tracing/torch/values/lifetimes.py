@@ -1,10 +1,15 @@
-"""`ReleaseTracker`: notes when the traced code, or autograd, lets go of each tensor."""
+"""Notes when the traced code, or autograd, lets go of each tensor."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+import weakref
+from collections import Counter, defaultdict
+
+import torch
 
 from symshape.api.builder import GraphBuilder
+
+_WORKSPACE = 32  # bytes for each element, which covers a sort and any conversions
 
 
 class ReleaseTracker:
@@ -37,3 +42,24 @@ class Lease:
         lifetimes = self._lifetimes
         lifetimes.holders[self._name] -= 1
         lifetimes.released[self._name] = lifetimes.builder.step_count
+
+
+class FoldingMeter:
+    """A bound on the bytes that the operators on constants take at once, as they really run."""
+
+    def __init__(self) -> None:
+        self.peak = self._live = 0
+        self._holders: Counter[int] = Counter()  # by the address of a storage
+
+    def add(self, results: list[torch.Tensor], elements: int) -> None:
+        """Count a call's results while they live. Its largest tensor has so many `elements`."""
+        for result in results:
+            storage = result.untyped_storage()
+            self._hold(storage.data_ptr(), storage.nbytes(), 1)
+            weakref.finalize(result, self._hold, storage.data_ptr(), storage.nbytes(), -1)
+        self.peak = max(self.peak, self._live + _WORKSPACE * elements)
+
+    def _hold(self, address: int, nbytes: int, change: int) -> None:
+        was_live = self._holders[address] > 0
+        self._holders[address] += change
+        self._live += nbytes * ((self._holders[address] > 0) - was_live)

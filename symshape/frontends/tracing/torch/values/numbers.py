@@ -18,7 +18,12 @@ from symshape.algebra.expressions.scalars import OPERATORS
 from symshape.engine.ir import Opaque
 from symshape.engine.ir.types import Value
 from symshape.frontends.tracing.introspection.bytecode import is_writing_a_report
-from symshape.frontends.tracing.introspection.patches import Function, Patch, if_any_argument
+from symshape.frontends.tracing.introspection.patches import (
+    Function,
+    Patch,
+    if_any_argument,
+    writing_json,
+)
 from symshape.frontends.tracing.introspection.sites import Site, current_site, package_of
 from symshape.frontends.tracing.recording import Recording
 from symshape.frontends.tracing.torch.internals import (
@@ -150,9 +155,9 @@ class Numbers:
 
 
 def math_on_sizes() -> list[Patch]:
-    """Patch `math.sqrt` to return a formula, and some NumPy functions to fix their sizes.
+    """Patch `math.sqrt` to return a formula, and some other functions to fix their sizes.
 
-    Unpatched, `math.sqrt` would fix the size, and the others would take a size for an array.
+    Unpatched, `math.sqrt` would fix the size, and the others would not take a size for a number.
     """
 
     def root(number: _SymbolicNumber) -> Boxed:
@@ -165,6 +170,7 @@ def math_on_sizes() -> list[Patch]:
         (math, "sqrt", if_any_argument((_SymbolicNumber,), root)),
         (np, "arange", fixing),
         (np.random, "permutation", fixing),
+        writing_json(_SymbolicNumber, _fixed),
     ]
 
 

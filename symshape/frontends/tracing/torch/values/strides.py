@@ -105,6 +105,13 @@ class Strides:
         """A quick test that a tensor is contiguous at all sizes. False means that it may not be."""
         return self.analysis.is_plainly_contiguous(name)
 
+    def fills_storage(self, name: str) -> bool:
+        """Whether a tensor has as many elements as its storage. False if that is not known."""
+        try:
+            return prod(self._shape(self.analysis.typical.storage(name))) == prod(self._shape(name))
+        except Unknown:
+            return False
+
     def is_contiguous(self, name: str, memory_format: str) -> bool:
         try:
             return bool(self._path.decide(self._contiguity(name, memory_format)))

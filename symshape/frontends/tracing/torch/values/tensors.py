@@ -26,7 +26,7 @@ from symshape.frontends.tracing.introspection.sites import package_of
 from symshape.frontends.tracing.path import ExecutionPath
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.internals import Args, Kwargs
-from symshape.frontends.tracing.torch.values.lifetimes import Lease, ReleaseTracker
+from symshape.frontends.tracing.torch.values.lifetimes import FoldingMeter, Lease, ReleaseTracker
 from symshape.frontends.tracing.torch.values.numbers import SYMBOLIC_NUMBERS, Boxed, Numbers
 from symshape.frontends.tracing.torch.values.strides import Strides
 
@@ -117,6 +117,9 @@ class SymbolicTensor(torch.Tensor):
         return self.detach()
 
     def __deepcopy__(self, memo: object) -> torch.Tensor:
+        if not self.tensors.strides.fills_storage(self.operand.name):
+            message = "a deep copy of a view has a whole storage, which is not followed"
+            self.tensors.path.note(message, "no rule")
         return self.clone()
 
     def size(self, dim: int | None = None) -> Argument:
@@ -224,6 +227,7 @@ class TensorTable:
         self.path: ExecutionPath = numbers.path
         self._workspace = workspace_of(self.path.builder.engine)
         self.strides, self.lifetimes = Strides(numbers), ReleaseTracker(self.path.builder)
+        self.folding = FoldingMeter()
         self.writes = 0  # to any tensor's elements or shape
         self.weight_names: dict[int, str] = {}
         # Each key is an object's `id`. The entry holds that object, so that the `id` is not reused.
@@ -383,7 +387,9 @@ def fold_constants(
     Returns NotImplemented if the operator must be traced instead.
     """
     if func is torch.ops.aten.lift_fresh.default:  # `torch.tensor` has just created the argument.
-        tensors.memory(args[0], made_here=True)
+        if tensors.memory(args[0], made_here=True).owned:
+            with internals.unobserved():
+                tensors.folding.add([args[0]], 0)
         return args[0]
     leaves = _leaves((*args, *kwargs.values()))
     if SymbolicTensor in map(type, leaves):
@@ -411,9 +417,11 @@ def fold_constants(
         result = func(*args, **kwargs)
     for memory in written:
         tensors.count_write(memory)
-    for leaf in _leaves([result]):
-        if isinstance(leaf, torch.Tensor):
-            tensors.memory(leaf, made_here=True)
+    made = [leaf for leaf in _leaves([result]) if isinstance(leaf, torch.Tensor)]
+    owned = [leaf for leaf in made if tensors.memory(leaf, made_here=True).owned]
+    with internals.unobserved():
+        sizes = [] if internals.is_view(func) else [x.numel() for x in (*reals, *made)]
+        tensors.folding.add(owned, max(sizes, default=0))
     return result
 
 
