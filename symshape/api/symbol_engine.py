@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from symshape.algebra import ShapeError, Truth, from_sympy
 from symshape.api import editing
 from symshape.api.declaring import ShapeLike, declare_sparse, declare_tensor
+from symshape.api.facts import stated_facts
 from symshape.api.html import to_html
 from symshape.api.program import Program, compiled
 from symshape.api.reasoning import assume, legal_sizes, prove, refute, solve
@@ -179,9 +180,12 @@ class SymbolEngine(EngineBase):
     # Reasoning
 
     def assume(self, *facts: FormulaSymbol | Truth | str) -> None:
-        """State facts. They are used from now on, and checked at every update."""
+        """State facts. They are used from now on, and checked at every update.
+
+        A text may hold several facts, with commas between them.
+        """
         with self._workspace.operation():
-            for fact in facts:
+            for fact in stated_facts(facts):
                 assume(self._workspace, fact)
 
     def prove(

@@ -13,9 +13,9 @@ from attrs import frozen
 
 from symshape.algebra import ShapeError
 from symshape.api.declaring import ShapeLike
+from symshape.api.facts import stated_facts
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.messages import suggestions
-from symshape.frontends.facts import stated_facts
 from symshape.frontends.files import is_same_file
 from symshape.frontends.onnx import storage
 from symshape.frontends.onnx.building import build

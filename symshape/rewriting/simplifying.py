@@ -13,7 +13,7 @@ from attrs import evolve, frozen
 import symshape as ss
 from symshape.api.builder import collector_paused
 from symshape.api.declaring import ShapeLike
-from symshape.frontends.facts import stated_facts
+from symshape.api.facts import stated_facts
 from symshape.frontends.onnx.metadata import condition_in, record_facts
 from symshape.frontends.onnx.storage import Source
 from symshape.frontends.onnx.weights import MAX_FILE_BYTES

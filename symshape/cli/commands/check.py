@@ -9,10 +9,10 @@ from attrs import evolve
 
 from symshape.algebra import ShapeError
 from symshape.analysis.proofs.claims import Verdict, check_accepts, check_replaces, check_runs
+from symshape.api.facts import stated_facts
 from symshape.cli import arguments
 from symshape.cli.model import Model
 from symshape.cli.output import print_json, say, sizes_text
-from symshape.frontends.facts import stated_facts
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -26,6 +26,7 @@ from symshape.algebra import (
 )
 from symshape.analysis.lookups import find_lookups
 from symshape.api.builder import GraphBuilder
+from symshape.api.facts import stated_facts
 from symshape.engine.ir import as_tensor_type
 from symshape.engine.ir.types import TensorType, shape_text
 from symshape.frontends.checking.annotations import Claim, Expected, Nullable, annotated_claims
@@ -37,7 +38,6 @@ from symshape.frontends.checking.runners import (
     runner_for,
 )
 from symshape.frontends.checking.submodules import annotated_conditions
-from symshape.frontends.facts import stated_facts
 from symshape.frontends.tracing.examples import (
     Point,
     by_name,

@@ -9,9 +9,9 @@ from operator import attrgetter
 from symshape.algebra import LimitError, ShapeError
 from symshape.api.builder import GraphBuilder, collector_paused
 from symshape.api.declaring import ShapeLike
+from symshape.api.facts import stated_facts
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import MalformedError, Node
-from symshape.frontends.facts import stated_facts
 from symshape.frontends.onnx.annotations import AnnotationAudit, Annotations
 from symshape.frontends.onnx.inputs import declare_values
 from symshape.frontends.onnx.metadata import recorded_facts, restated

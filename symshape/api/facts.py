@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+Fact = TypeVar("Fact")
 
 # Spellings from the shell, C and mathematics, as patterns, with what Python has for each.
 _SPELLINGS = {
@@ -17,7 +20,7 @@ _SPELLINGS = {
 }
 
 
-def stated_facts(assume: Iterable[str] | str) -> list[str]:
+def stated_facts(assume: Iterable[Fact | str] | str) -> list[Fact | str]:
     """One entry for each fact. In a text, a comma after a complete comparison starts a new fact."""
     entries = [assume] if isinstance(assume, str) else assume
     return [fact for e in entries for fact in (_split(e) if isinstance(e, str) else [e])]

@@ -2,7 +2,8 @@
 
 import pytest
 
-from symshape.frontends.facts import stated_facts
+import symshape as ss
+from symshape.api.facts import stated_facts
 
 
 @pytest.mark.parametrize(
@@ -17,3 +18,10 @@ from symshape.frontends.facts import stated_facts
 )
 def test_common_spellings_are_read_as_pythons(typed, facts):
     assert stated_facts(typed) == facts
+
+
+def test_an_engine_takes_the_same_text_as_the_command_line():
+    engine = ss.SymbolEngine()
+    a, b = engine.dim("a"), engine.dim("b")
+    engine.assume("a = 1, max(b, 2) ≤ 4", b >= 3)
+    assert (a.max, b.min, b.max) == (1, 3, 4)
