@@ -350,8 +350,10 @@ scratch("convolution_backward")(convolution.backward)
     native_group_norm native_group_norm_backward
 """)  # fmt: skip
 def normalisation(call: Call, x: Layout) -> Dim:
-    """A few statistics for each channel of each item."""
-    return 4 * prod(x.shape[:2]) * max(itemsize(x), SINGLE) + made_contiguous(call)
+    """A few statistics for each channel, of each item and of each thread."""
+    return (4 * prod(x.shape[:2]) + 2 * THREADS * prod(x.shape[1:2])) * max(
+        itemsize(x), SINGLE
+    ) + made_contiguous(call)
 
 
 @scratch("native_layer_norm_backward")

@@ -23,7 +23,7 @@ _Event: TypeAlias = Literal["call", "return", "c_call", "c_return", "c_exception
 _basename = cache(os.path.basename)
 _LIBRARY_PACKAGES = frozenset({
     "symshape", "torch", "numpy", "einops", "contextlib", "builtins", "jax", "jaxlib", "flax",
-    "keras", "opt_einsum",
+    "keras", "opt_einsum", "json",
 })  # fmt: skip
 _INSTALL_PATHS = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
