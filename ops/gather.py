@@ -16,6 +16,7 @@ from symshape.engine.ir.registry import rule
 from symshape.engine.ir.types import (
     Element,
     TensorType,
+    ValueRange,
     are_ints,
     element_array,
     integers_of,
@@ -192,6 +193,15 @@ def _written(
     return tensor.like()
 
 
+def _column_ranges(coordinates: TensorType, width: int) -> Sequence[ValueRange]:
+    """The lowest and highest index along each of the `width` axes that the coordinates address."""
+    if not (values := coordinates.values):
+        return ranges_of(coordinates) or ()
+    points, dtype = coordinates.shape[:-1], coordinates.dtype
+    columns = (TensorType(points, dtype, values[column::width]) for column in range(width))
+    return [extremes for column in columns for extremes in ranges_of(column) or ()]
+
+
 def coordinates_shape(
     op: Context, shape: Sequence[Dim], coordinates: TensorType, batch_axes: int = 0
 ) -> list[Dim]:
@@ -200,7 +210,7 @@ def coordinates_shape(
     *points, width = coordinates.shape
     depth = batch_axes + op.constant(width)
     op.require(depth <= len(shape), f"{width} coordinates are too many for rank {len(shape)}")
-    ranges = ranges_of(coordinates) or ()
+    ranges = _column_ranges(coordinates, depth - batch_axes)
     if len(ranges) == depth - batch_axes:
         for extremes, size in zip(ranges, shape[batch_axes:], strict=False):
             require_in_range(op, extremes, points, size)

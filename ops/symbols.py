@@ -168,7 +168,11 @@ def select(op: Context, condition: Truth, then: Value, otherwise: Value) -> Valu
     if isinstance(condition, bool) and kinds != {"int", "float"}:
         return then if condition else otherwise
     if isinstance(then, _SCALARS) and isinstance(otherwise, _SCALARS):
-        return where(condition, then, otherwise)
+        try:
+            return where(condition, then, otherwise)
+        except LimitError:  # The result is then chosen at each update.
+            op.retry_when_known(variables_in((condition, then, otherwise)))
+            return _unknown(op, "or" if kinds == {"bool"} else "select", (then, otherwise))
     if isinstance(then, str) and then == otherwise:
         return then
     if isinstance(then, tuple) and isinstance(otherwise, tuple) and len(then) == len(otherwise):

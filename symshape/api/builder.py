@@ -62,7 +62,7 @@ class NodeWriter:
         attrs: Mapping[str, object] | None = None,
         *,
         label: str = "",
-        declared: Sequence[ShapeLike] | None = None,
+        declared: Sequence[ShapeLike | TensorType] | None = None,
     ) -> None:
         """Add a node: the rule gets the values named in `inputs` by position, and `attrs` by name.
 
@@ -118,7 +118,7 @@ class NodeWriter:
             self._ops[key] = RuleOp(found, tuple(args), attrs, assuming=True)
         return self._ops[key]
 
-    def _declared(self, shape: ShapeLike) -> DeclaredType:
+    def _declared(self, shape: ShapeLike | TensorType) -> DeclaredType:
         return read_type(self.engine._workspace, shape)
 
     def subgraph(self, inputs: _Names = ()) -> SubgraphBuilder:
@@ -374,8 +374,10 @@ class GraphBuilder(NodeWriter):
         self._graph.add_constants({name: self._workspace.without_symbols(value)})
 
     def constants(self, types: Mapping[str, TensorType]) -> None:
-        """Add many weights at once, which is faster. Their sizes are numbers or formulas."""
-        graph = self._graph
+        """Add many weights at once, which is faster."""
+        graph, distinct = self._graph, {id(tensor): tensor for tensor in types.values()}
+        if any(isinstance(n, Operand) for x in distinct.values() for n in x.dims or ()):
+            types = {name: self._workspace.without_symbols(x) for name, x in types.items()}
         if not graph.values.keys().isdisjoint(types):
             self._check_unused(types)
         graph.add_constants(types)

@@ -112,8 +112,10 @@ def _with_dtype(shape: ShapeLike, dtype: DTypeLike | None) -> tuple[ShapeLike, D
     return typed[2], prefix
 
 
-def read_type(workspace: Workspace, shape: ShapeLike) -> DeclaredType:
+def read_type(workspace: Workspace, shape: ShapeLike | TensorType) -> DeclaredType:
     """A result's declared type, over the dims that exist. It declares nothing."""
+    if isinstance(shape, TensorType):
+        return DeclaredType(workspace.without_symbols(shape).dims, shape.dtype)
     shape, dtype = _with_dtype(shape, None)
     given: object = shape
     if isinstance(shape, str):

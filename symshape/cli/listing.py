@@ -136,11 +136,11 @@ class JsonWriter:
     def dim(self, dim: Dim | None) -> int | str | None:
         return dim if isinstance(dim, int | None) else self.formula(dim)
 
-    def fact(self, fact: str) -> str:
-        """Rename the dims in a fact from the model's metadata, which is text and not a formula."""
+    def text(self, formula: str) -> str:
+        """Rename the dims in a formula that is only text, such as a fact in the metadata."""
         for identifier, name in sorted(self.renamed.items(), key=lambda pair: -len(pair[1])):
-            fact = re.sub(rf"(?<![\w.]){re.escape(name)}(?![\w(])", identifier, fact)
-        return fact
+            formula = re.sub(rf"(?<![\w.]){re.escape(name)}(?![\w(])", identifier, formula)
+        return formula
 
     def tensors(self, rows: list[TensorRow], sizes: ConcreteShapes | None = None) -> list[Json]:
         entries: list[Json] = []

@@ -25,10 +25,7 @@ from symshape.algebra import (
     RealVar,
     Scalar,
     ShapeError,
-    parts_of,
-    substitute,
 )
-from symshape.algebra.expressions.nodes import Sum
 from symshape.algebra.expressions.operators import FORMULA_OPERATORS, ROUNDINGS
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.module import OVERFLOWED, PASSED, Choice, Function, Result, Sizes
@@ -40,8 +37,8 @@ from symshape.codegen.tree import (
     Signs,
     Term,
     division_signs,
-    nested_remainders,
     tree_of,
+    with_nested_divisions,
 )
 from symshape.codegen.writer import FunctionWriter
 
@@ -323,21 +320,10 @@ def c_expression(value: Scalar, holds: Prover, bounds: Bounds) -> str:
 
     If it needs a limit on variables that have no bound, it ends in a comment that states it.
     """
-    value = _with_nested_divisions(value, holds)
+    value = with_nested_divisions(value, holds)
     source = _Inliner(division_signs(value, holds), bounds.keys()).whole(tree_of(value))
     limit = overflow_limit(tree_of(value), bounds)
     return f"{source} /* may overflow unless {limit} */" if limit else source
-
-
-def _with_nested_divisions(value: Scalar, holds: Prover) -> Scalar:
-    """Write `x//(k*n)` as `x//k//n` where that lets a sum become the remainder `x//k % n`."""
-    nested: dict[Expr, Scalar] = {}
-    for part in parts_of([value]):
-        if type(part) is Sum:
-            for _, inner, outer, modulus in nested_remainders(part):
-                if holds(modulus >= 0):
-                    nested[outer] = inner // modulus
-    return substitute(value, nested) if nested else value
 
 
 class _Inliner:

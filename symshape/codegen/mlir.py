@@ -22,6 +22,7 @@ from symshape.codegen.tree import (
     Term,
     division_signs,
     tree_of,
+    with_nested_divisions,
 )
 
 Combination: TypeAlias = Literal["min", "max"]
@@ -52,6 +53,7 @@ def affine_map(
     results = []
     for value in values:
         for part in _operands(value, combine, holds) if combine and is_dim(value) else [value]:
+            part = with_nested_divisions(part, holds)
             writer = _AffineWriter(renamed, variables[: len(dims)], division_signs(part, holds))
             try:
                 results.append(writer.expression(tree_of(part)))

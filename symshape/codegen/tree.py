@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from attrs import frozen
 
-from symshape.algebra import Dim, Expr, Int, RealVar, Scalar, Truth, Var, parts_of
+from symshape.algebra import Dim, Expr, Int, RealVar, Scalar, Truth, Var, parts_of, substitute
 from symshape.algebra.expressions.functions import cofactor
 from symshape.algebra.expressions.nodes import Sum, exact_quotient, split_constant, terms_of
 from symshape.algebra.expressions.operators import FORMULA_OPERATORS
@@ -78,6 +78,17 @@ def nested_remainders(value: Sum) -> Iterator[tuple[Dim, Int, Int, Dim]]:
             scale = exact_quotient(-cofactor(value, outer), modulus)
             if scale is not None:
                 yield scale, inner, outer, modulus
+
+
+def with_nested_divisions(value: Scalar, holds: Prover) -> Scalar:
+    """Write `x//(k*n)` as `x//k//n` where that lets a sum become the remainder `x//k % n`."""
+    nested: dict[Expr, Scalar] = {}
+    for part in parts_of([value]):
+        if type(part) is Sum:
+            for _, inner, outer, modulus in nested_remainders(part):
+                if holds(modulus >= 0):
+                    nested[outer] = inner // modulus
+    return substitute(value, nested) if nested else value
 
 
 def remainders_in(value: Dim) -> tuple[list[tuple[Dim, Dim, Dim]], Dim]:

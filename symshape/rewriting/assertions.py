@@ -8,7 +8,7 @@ input by that 1, so the check runs before the rest of the model and cannot be re
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -23,14 +23,19 @@ from symshape.algebra import (
     Truth,
     Var,
     all_of,
+    as_dim,
     eq,
     negate,
+    parts_of,
     prod,
     terms_of,
     text,
     variables_of,
 )
+from symshape.codegen.overflow import INT64_MAX
 from symshape.engine.derived import undefined_when
+from symshape.engine.ir.scope import facts_of
+from symshape.engine.ir.types import variables_in
 from symshape.frontends.onnx.metadata import condition_in, recorded_facts
 from symshape.ops.control.sequences import OptionalType, SequenceType
 from symshape.rewriting.analysis.facts import is_static
@@ -48,6 +53,7 @@ _FIRST_INTEGER_LESS = 9  # The first opset in which Less takes integers.
 # If a model has more inputs, only those that the checks read get a gate. A gate may copy its input,
 # and a decoder has dozens of caches.
 _MAX_GATES = 4
+_COMPARISONS = ("ge", "eq", "ne")
 _MULTIPLIED = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
 
 
@@ -202,7 +208,8 @@ class _Checker:
             if condition is None or self._opset < _OLDEST_OPSET:
                 raise _Unsupported
             is_defined = negate(undefined_when(condition))  # Dividing by zero breaks a fact.
-            index = self._integer(self._is_broken(all_of([is_defined, condition])))
+            condition = all_of([is_defined, condition])
+            index = self._integer(self._is_any_broken([condition, *self._limits(condition)]))
         except (_Unsupported, OverflowError):
             raise ss.ShapeError(
                 f"a rewrite relies on {fact}, but nodes of opset {self._opset} cannot check that; "
@@ -213,6 +220,25 @@ class _Checker:
             OnnxNode.make("Gather", [self._constant([1]), index], output, _LABEL + fact)
         )
         return output
+
+    def _limits(self, condition: Truth) -> list[Truth]:
+        """Bounds on the variables under which the check's arithmetic on scalar inputs fits int64.
+
+        Sizes alone cannot be that large, since their tensors would not fit in memory.
+        """
+        comparisons = (part for part in parts_of([condition]) if part.op in _COMPARISONS)
+        steps: list[Dim] = []
+        for part in parts_of(side for each in comparisons for side in _sides(each.ints[0])):
+            if part.op in ("sum", "floordiv") and any(v.role == "value" for v in part.variables):
+                # Rounding a quotient down takes a product that is less than the divisor's square.
+                steps.append(as_dim(part) if part.op == "sum" else part.dims[1] * part.dims[1])
+        variables = [v for v in variables_in(tuple(steps)) if isinstance(v, Var)]
+        for bits in range(62, 0, -1):
+            limits = [end for v in variables for end in (v >= -(2**bits), v <= 2**bits)]
+            facts = facts_of({}, limits)
+            if all(max(map(abs, facts.bounds(step))) <= INT64_MAX for step in steps):
+                return [limit for limit in limits if not self._inputs.facts.holds(limit)]
+        raise _Unsupported
 
     def gate(self, name: str, declared: onnx.ValueInfoProto, one: str) -> str:
         """Add a copy of a value that can be computed only after the checks."""
@@ -256,13 +282,19 @@ class _Checker:
         gap = self.node("Sub", then, otherwise)
         return self.node("Add", otherwise, self.node("Mul", self._integer(condition), gap))
 
+    def _is_any_broken(self, conditions: Iterable[Truth]) -> str:
+        broken = map(self._is_broken, conditions)
+        return functools.reduce(functools.partial(self.node, "Or"), broken)
+
     def _is_broken(self, condition: Truth) -> str:
         if not isinstance(condition, Expr):
             return self._is_zero(self._constant(int(condition)))
-        if condition.op in ("and", "or"):
-            join = functools.partial(self.node, "Or" if condition.op == "and" else "And")
-            return functools.reduce(join, map(self._is_broken, condition.conds))
-        if condition.op not in ("ge", "eq", "ne"):
+        if condition.op == "and":
+            return self._is_any_broken(condition.conds)
+        if condition.op == "or":
+            broken = map(self._is_broken, condition.conds)
+            return functools.reduce(functools.partial(self.node, "And"), broken)
+        if condition.op not in _COMPARISONS:
             raise _Unsupported
         sides = [*map(self._number, _sides(condition.ints[0]))]
         if condition.op == "ge":

@@ -135,11 +135,10 @@ def apply_declarations(
     stated = {fact: condition_in(view, fact) for fact in (*filter(None, carried.values()), *facts)}
     engine.assume(*stated)
     inputs = [_redeclared(value, engine, value.name in shapes) for value in graph.inputs]
-    inputs = _with_loose_sizes_open(inputs, view)
     for value in inputs:
         _check_default(value, graph)
-    changed = evolve(model, graph=evolve(graph, inputs=inputs))
-    redefines_dims = not only_fixes_dims(graph.inputs, inputs)
+    changed = _with_loose_sizes_open(evolve(model, graph=evolve(graph, inputs=inputs)), view)
+    redefines_dims = not only_fixes_dims(graph.inputs, changed.graph.inputs)
 
     left = inputs_of(changed)
     ranges = {view.variables[name]: (dim.min, dim.max) for name, dim in engine.dims.items()}
@@ -187,25 +186,41 @@ def _redeclared(
     )
 
 
-def _with_loose_sizes_open(
-    inputs: list[onnx.ValueInfoProto], view: ss.GraphBuilder
-) -> list[onnx.ValueInfoProto]:
-    """Fixing `past` does not fix a size named `past + 1`, unless all other sizes are fixed too.
+def _with_loose_sizes_open(model: OnnxModel, view: ss.GraphBuilder) -> OnnxModel:
+    """Fixing `past` does not fix a size named `past + 1`, as real decoders are fed longer masks.
 
-    Real decoders are fed longer masks than that. The size gets a plain name, as `past` is gone.
+    Such a size gets a plain name, since `past` is gone. It keeps its number only in a model that is
+    otherwise static, and whose nodes confirm that number.
     """
-    loose, shapes = loose_sizes(view.inputs.values()), [*map(declared_dims, inputs)]
-    if not loose or is_static(size for dims in shapes for size in dims or ()):
-        return inputs
-    names, opened = NameSupply(view.variables), []
+    loose, names = loose_sizes(view.inputs.values()), NameSupply(view.variables)
+    if not loose:
+        return model
     plain: dict[Dim, str] = {}
-    for value, dims in zip(inputs, shapes, strict=True):
+    numbers: dict[str, int] = {}
+    inputs = []
+    for value in model.graph.inputs:
+        dims = declared_dims(value)
         sizes = dims and [*dims]
         for axis, size in enumerate(dims_in(view.inputs[value.name]) or ()):
-            if sizes and size in loose and isinstance(sizes[axis], int):
-                sizes[axis] = plain.setdefault(size, names.fresh(f"{value.name}_dim{axis}"))
-        opened.append(value if sizes == dims else with_dims(value, sizes))
+            if sizes and size in loose and isinstance(number := sizes[axis], int):
+                name = sizes[axis] = plain.setdefault(size, names.fresh(f"{value.name}_dim{axis}"))
+                numbers[name] = number
+        inputs.append(value if sizes == dims else with_dims(value, sizes))
+    opened = evolve(model, graph=evolve(model.graph, inputs=inputs))
+    if numbers and is_static(n for value in model.graph.inputs for n in declared_dims(value) or ()):
+        Premises().infer_by_specification(opened, builder := new_builder())
+        if all(_is_least_size(builder.engine, *item) for item in numbers.items()):
+            return model
     return opened
+
+
+def _is_least_size(engine: ss.SymbolEngine, dim: str, size: int) -> bool:
+    """Whether it is the dim's least legal size. A 1 that only broadcasting allows is ignored."""
+    try:
+        least = (engine.solve(engine.dims[dim] >= 2) or {dim: 1})[dim]
+    except ss.UndecidedError:
+        return False
+    return size == least or (size < 2 and least == 2)
 
 
 def _check_default(value: onnx.ValueInfoProto, graph: OnnxGraph) -> None:

@@ -14,6 +14,7 @@ import symshape as ss
 from symshape.api.builder import collector_paused
 from symshape.api.declaring import ShapeLike
 from symshape.api.facts import stated_facts
+from symshape.frontends.onnx.building import add_nearest_sizes
 from symshape.frontends.onnx.metadata import condition_in, record_facts
 from symshape.frontends.onnx.storage import Source
 from symshape.frontends.onnx.weights import MAX_FILE_BYTES
@@ -131,6 +132,7 @@ def simplify(
     if not isinstance(free_batch, str | None):
         raise TypeError(f"free_batch is the name of the new dim, not {free_batch!r}")
     keep, start = listed("keep", keep), listed("start", start)
+    given = inputs or {}, assumed
     try:
         model = read_model(source)
         cut = read_cut(model.graph, keep, start) if keep or start else None
@@ -176,6 +178,7 @@ def simplify(
         model, facts, relied_on = _best_accepted(original, model, premises, options, uncut)
     except ss.ShapeError as error:
         error.args = (source.about(error),)
+        add_nearest_sizes(error, source, *given)
         raise
     if cut is not None:  # The original may not have the dims that the later facts name.
         later = () if cut.inner_starts else stated.on_original

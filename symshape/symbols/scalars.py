@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeGuard, TypeVar, cast, overload
@@ -93,6 +94,20 @@ class ScalarSymbol(HasFormula[Data]):
         self, ufunc: np.ufunc, method: str, *inputs: object, **keywords: object
     ) -> object:
         return _apply_ufunc(ufunc, method, inputs, keywords)
+
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        types: Iterable[type],
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+    ) -> object:
+        if not all(issubclass(kind, Symbol | np.ndarray) for kind in types):
+            return NotImplemented
+        on_symbols = _FUNCTIONS.get((function.__name__, len(args)))
+        if on_symbols and not kwargs and all(map(is_number, args)):
+            return on_symbols(*map(as_symbol, args))
+        return inspect.unwrap(function)(*args, **kwargs)
 
     def __eq__(self, other: object) -> BoolSymbol:  # type: ignore[override]
         equal: BoolSymbol = (
@@ -576,7 +591,15 @@ _UFUNCS: dict[str, Callable[..., object]] = {
     "positive": operator.pos, "square": lambda x: x * x, "invert": operator.invert,
     "logical_not": _negate, "logical_and": lambda a, b: ~(_negate(a) | _negate(b)),
     "logical_or": lambda a, b: ~(_negate(a) & _negate(b)),
+    "logical_xor": lambda a, b: _negate(a) ^ _negate(b),
 }  # fmt: skip
+# NumPy's other functions that give symbols, by their name and number of arguments.
+_FUNCTIONS: dict[tuple[str, int], Callable[..., object]] = {
+    ("round", 1): round,
+    ("around", 1): round,
+    ("clip", 3): lambda x, low, high: apply("min", apply("max", x, low), high),
+    ("where", 3): lambda condition, a, b: _negate(condition).select(b, a),
+}
 
 
 def _apply_ufunc(

@@ -162,10 +162,11 @@ class Contents:
 
     def _nodes(self) -> Fields:
         listing = self._listing
-        notes: dict[int, list[str]] = {}
-        for position, result in zip(listing.steps, self._root.results, strict=True):
-            if result.notes:
-                notes[position] = [printable(message) for _, message in result.notes]
+        notes = {
+            position: [printable(message) for _, message in found]
+            for step, position in listing.steps.items()
+            if (found := self._root.results[step].notes)
+        }
         return {
             "operators": [printable(node.op.name) for node in listing.nodes],
             "labels": [printable(node.label) for node in listing.nodes],
@@ -221,7 +222,7 @@ class Contents:
             "condition": self._conditions.add_printed(check.condition),
             "kind": check.kind,
             "cause": printable(check.cause(self._root.nodes)),
-            "node": self._listing.steps[check.sources[0].node] if check.sources else None,
+            "node": self._listing.steps.get(check.sources[0].node) if check.sources else None,
         }
 
     def _failure(self, failure: Failure) -> Fields:

@@ -12,6 +12,7 @@ from symshape.analysis.access import condition_of, workspace_of
 from symshape.analysis.memory.lifetimes import bits_of
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import ConditionalType, Frame, Node, all_frames
+from symshape.engine.ir.rule_op import is_on_symbols
 from symshape.engine.ir.types import DType, SparseType, TensorType, Value, are_ints
 
 Role: TypeAlias = Literal["input", "constant", "computed"]
@@ -69,20 +70,24 @@ class Listing:
         self.entries: list[Entry] = []
         self.nodes: list[Node] = []
         self.positions: dict[str, int] = {}  # of the entries, by name
-        self.steps: list[int] = []  # for each node of the main graph, its position in `nodes`
+        self.steps: dict[int, int] = {}  # the position in `nodes` of a node of the main graph
 
         shown = cache(self._shown)
         frames: dict[int, dict[str, Frame]] = defaultdict(dict)
         for step, frame in all_frames(root.nodes, root.results):
             frames[step].setdefault(frame.prefix, frame)  # A loop's first trip stands for all.
+        steps = _steps_on_tensors(root.nodes)
+        read = {name for step in steps for name in root.nodes[step].inputs}
         for name in root.inputs:
-            self._add(Entry(name, shown(root.values[name]), None, "input"))
+            if name in read or shown(root.values[name]).sides:
+                self._add(Entry(name, shown(root.values[name]), None, "input"))
         for name in root.graph.constants:
             self._add(Entry(name, shown(root.values[name]), None, "constant"))
-        for step, node in enumerate(root.nodes):
+        for step in steps:
+            node = root.nodes[step]
             if step in frames:
                 node = self._add_subgraphs(node, None, [*frames[step].values()])
-            self.steps.append(len(self.nodes))
+            self.steps[step] = len(self.nodes)
             self._add_node(node, [shown(root.values[name]) for name in node.outputs])
 
     def positions_of(self, names: Iterable[str]) -> list[int]:
@@ -154,6 +159,16 @@ class Listing:
         if has_formula and len(scalars) == len(items) <= _MAX_ELEMENTS:
             return tuple(map(self._summary.scalar, scalars))
         return ()
+
+
+def _steps_on_tensors(nodes: Sequence[Node]) -> list[int]:
+    """The nodes' positions, without facts, guards and the arithmetic that only they read."""
+    steps, read = [], set[str]()
+    for step, node in reversed([*enumerate(nodes)]):
+        if not is_on_symbols(node.op) or not read.isdisjoint(node.outputs):
+            steps.append(step)
+            read.update(node.inputs)
+    return steps[::-1]
 
 
 def _path(frame: Frame | None, name: str) -> str:

@@ -211,3 +211,14 @@ def test_many_weights_are_added_or_undone_together():
         builder.constants({"b": weight, "c": ss.TensorType([4, 2], "float32")})
         assert builder.values["a"] is builder.values["b"] is builder.values["c"]
     assert [*engine.tensors] == ["a"]
+
+
+def test_symbols_may_stand_in_constants_and_in_declared_types():
+    builder = ss.GraphBuilder()
+    builder.input("x", "n, 8")
+    n = builder.engine.dims["n"]
+    builder.constants({"w": ss.TensorType([n, 3], "float32")})
+    builder.node("transpose", ["w"], "y")
+    builder.node("vendor_op", ["x"], "z", declared=[ss.TensorType([n + 1], "int8")])
+    shapes = builder.engine.compile()(n=2)
+    assert (shapes["y"], shapes["z"]) == ((3, 2), (3,))

@@ -93,3 +93,13 @@ def test_a_size_that_the_search_cannot_decide_is_not_listed(engine, monkeypatch)
     with pytest.raises(ss.UndecidedError, match="cannot tell whether"):
         engine.legal_sizes(a * a * a - 7 * b * b, 0, 200)
     assert sum(spent) < 200_000
+
+
+def test_legal_sizes_of_a_scalar_input_meet_its_nonlinear_constraints():
+    engine = ss.from_onnx(
+        onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (float[8] x, int64[2] k) => (float[] y) { y = Reshape(x, k) }""")
+    )
+    assert engine.legal_sizes("k_0", 1, 8) == [1, 2, 4, 8]
+    with pytest.raises(ss.ShapeError):
+        engine.compile()(k_0=5)

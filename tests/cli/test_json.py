@@ -87,3 +87,10 @@ def test_trtexec_gets_the_elements_of_a_shape_tensor(run, tmp_path):
     nodes = "z = ConstantOfShape(size) y = Concat<axis=0>(x, z)"
     path = saved(model("float[n,3] x, int64[2] size", nodes), tmp_path)
     assert "--maxShapes=x:8x3,size:1x3" in run("sizes", path, "n", 1, 8, "--trtexec")[1]
+
+
+def test_why_renames_a_dim_that_python_cannot_read(run, tmp_path):
+    proto = model("float[n] x", "y = Concat<axis=0>(x, x)")
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "?"
+    story = json.loads(run("why", saved(proto, tmp_path), "y:0", "--json")[1])
+    assert (story["steps"][-1]["formula"], story["renamed"]) == ("2*dim", {"dim": "?"})

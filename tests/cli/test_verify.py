@@ -210,3 +210,10 @@ def test_a_branch_that_a_default_rules_out_is_compared_on_sizes_from_the_data(
     monkeypatch.setitem(RULES._rules, wrong.name, [wrong])
     status, out = verify(path)
     assert status == 1 and "'y/then_branch/t' is [1, 3], but symshape says [1, 4]" in out
+
+
+def test_a_loop_that_makes_no_trip_is_named(verify, tmp_path):
+    nodes = """none = Constant<value_int=0>()  y = Loop(none, "", x) <body = b
+        (int64 i, bool c, float[2] v) => (bool d, float[2] w) { d = Not(c)  w = Neg(v) }>"""
+    status, out = verify(saved(model("float[2] x", nodes, "float[2] y"), tmp_path))
+    assert status == 0 and "Not compared: the subgraph 'y/body'" in out

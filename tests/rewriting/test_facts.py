@@ -215,7 +215,7 @@ def test_inputs_on_which_a_fact_cannot_be_checked_are_refused():
         simplify_onnx(clipped(), inputs={"x": "..."})
 
 
-def test_a_mask_named_like_a_formula_is_fixed_only_in_a_static_model():
+def test_a_mask_named_like_a_formula_is_fixed_only_if_the_nodes_confirm_it(tmp_path, capsys):
     original = model("""g (float[past] cache, float[seq] x, float[t] mask) => (float[?] y)
         { keys = Concat<axis=0>(cache, x)  y = Add(keys, mask) }""")
     original.graph.input[2].type.tensor_type.shape.dim[0].dim_param = "past + 1"
@@ -225,6 +225,14 @@ def test_a_mask_named_like_a_formula_is_fixed_only_in_a_static_model():
     assert simplify_onnx(simple) == simple
     static = simplify_onnx(original, assume="past == 2, seq == 1")
     assert static.graph.input[2].type.tensor_type.shape.dim[0].dim_value == 3
+    # The name would give a mask of 3, which is illegal, and then one of 1, which broadcasts.
+    for past in (2, 0):
+        feeds = {n: np.ones(k, "f4") for n, k in {"cache": past, "x": 3, "mask": past + 3}.items()}
+        simple = simplify_onnx(original, assume=f"past == {past}, seq == 3")
+        assert next(sessions(simple)).run(None, feeds)[0].shape == (past + 3,)
+    onnx.save(original, path := tmp_path / "m.onnx")
+    assert main(["simplify", str(path), "--set", "past=0,seq=3"]) == 0
+    assert "past + 1 is only a name, so it stays open as mask_dim0" in capsys.readouterr().out
 
 
 DOUBLED = """g (float[n] x, float[m] z) => (float[?] y) <int64[1] a = {0}, int64[1] b = {8}> {
@@ -252,3 +260,29 @@ def test_a_fact_that_divides_by_zero_is_broken():
     original = model("""g (float[n] x) => (int64[1] y) <int64[1] one = {1}>
         { s = Shape(x)  y = Min(s, one) }""")
     assert_enforced(original, "4//n >= 1", *({"x": np.ones(n, "f4")} for n in (2, 0)))
+
+
+@pytest.mark.parametrize(
+    ("fact", "large"), [("a*b < 100, a >= 0, b >= 1", 2**32), ("a + b < 100, b >= 0", 2**62)]
+)
+def test_a_check_on_scalar_inputs_does_not_pass_by_overflowing(fact, large):
+    original = model("""g (float[2] x, int64 a, int64 b) => (float[2] y) <int64 most = {100}> {
+        c = Less(a, most)
+        y = If(c) <then_branch = p () => (float[2] u) { u = Neg(x) },
+                   else_branch = q () => (float[2] v) { v = Abs(x) }> }""")
+    simple, x = simplify_onnx(original, assume=fact), np.ones(2, "f4")
+    assert "If" not in operators(simple) and simplify_onnx(simple) == simple
+    for session in sessions(simple):
+        assert session.run(None, {"x": x, "a": np.array(9), "b": np.array(9)})[0][0] == -1
+        with pytest.raises(Exception, match="symshape requires"):
+            session.run(None, {"x": x, "a": np.array(large), "b": np.array(large)})
+
+
+@pytest.mark.parametrize("function", [simplify_onnx, ss.from_onnx, ss.annotate_onnx])
+@pytest.mark.parametrize("given", [{"assume": "n == 10"}, {"inputs": {"x": "10"}}])
+def test_an_illegal_size_names_the_nearest_ones_however_it_is_given(function, given):
+    original = model("""g (float[n] x) => (float[m,4] y) <int64[2] to = {-1, 4}>
+        { y = Reshape(x, to) }""")
+    with pytest.raises(ss.ShapeError, match="nearest sizes that work: 8, 12") as caught:
+        function(original, **given)
+    assert (caught.value.condition, caught.value.nearest) == ("n % 4 == 0", {"n": [8, 12]})

@@ -153,3 +153,31 @@ def test_bounds_are_as_tight_as_the_prover_shows():
     assert (a % b - b).max == -1
     engine.assume(a + 3 <= b, b <= a + 9)
     assert ((b - a).min, (b - a).max) == (3, 9)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda n: np.round(n / 4),
+        lambda n: np.clip(n, 2, 5),
+        lambda n: np.where(n > 3, n, 1),
+        lambda n: np.logical_xor(n > 3, n % 2),
+    ],
+)
+def test_numpy_rounds_clips_and_selects_symbols(function):
+    engine = ss.SymbolEngine()
+    symbol = function(engine.dim("n"))
+    program = engine.compile(symbol)
+    assert [program(n=n)[symbol] for n in range(12)] == [function(n) for n in range(12)]
+
+
+def test_a_select_past_the_limits_is_chosen_at_each_update():
+    def chain(size, steps, select):
+        for step in steps:
+            size = select(size > step, size - step, size + 1)
+        return size
+
+    engine, numbers = ss.SymbolEngine(), {f"p{i}": 3 * i for i in range(9)}
+    symbol = chain(engine.dim("n"), map(engine.dim, numbers), ss.select)
+    engine.update(n=40, **numbers)
+    assert symbol.value == chain(40, numbers.values(), lambda c, a, b: a if c else b)

@@ -237,3 +237,9 @@ def test_c_divides_truly_only_what_a_double_holds(engine):
     assert "/*" not in math.floor(wide / 4).to_c()
     with pytest.raises(ss.LimitError, match=r"beyond 2\*\*53"):
         math.floor(wide / 3).to_c()
+
+
+def test_a_delinearised_index_keeps_its_modulo_in_mlir():
+    engine = ss.SymbolEngine()
+    x, k, n = engine.dim("x"), engine.dim("K", min=1), engine.dim("N", min=1)
+    assert (x // k % n).to_mlir() == "affine_map<()[x, K, N] -> ((x floordiv K) mod N)>"

@@ -81,3 +81,10 @@ def test_bad_arguments_are_named():
         ss.view(engine, {"seqs": 3})
     with pytest.raises(ss.ShapeError, match="'x' is no dim"):
         ss.view(engine, {"x": (3,)})
+
+
+def test_a_fact_is_no_node_of_the_model():
+    engine = ss.from_onnx(model("float[n] x", "y = Neg(x)"), assume="n % 4 == 0")
+    engine.assume(engine.dims["n"] <= 100)
+    html = ss.view(engine).html
+    assert "stated as a fact" in html and not re.search(r"assume_\d|formula#|le#", html)

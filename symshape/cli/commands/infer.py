@@ -207,7 +207,7 @@ def _as_json(
             for name, low, end, label in find_lookups(engine).input_ranges
         ],
         "assumptions": writer.conditions(engine.assumptions),
-        "requires": [*map(writer.fact, required)],
+        "requires": [*map(writer.text, required)],
         "coverage": {
             "exact": counts.exact,
             "data_dependent": counts.data_dependent,

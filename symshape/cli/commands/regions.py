@@ -9,6 +9,7 @@ from symshape.algebra import ShapeError, text
 from symshape.analysis.regions.pieces import Piece, plan_pieces
 from symshape.analysis.regions.report import Dependence, dependences
 from symshape.cli import arguments
+from symshape.cli.listing import JsonWriter
 from symshape.cli.model import Model
 from symshape.cli.output import Json, print_json, say, table
 from symshape.engine.messages import counted
@@ -45,7 +46,9 @@ def run(args: argparse.Namespace) -> None:
         else:
             _show_pieces(pieces)
     elif args.json:
-        print_json({"regions": [*map(_as_json, dependences(engine))]})
+        writer = JsonWriter(engine)
+        regions = [_as_json(dependence, writer) for dependence in dependences(engine)]
+        print_json({"regions": regions, "renamed": writer.renamed})
     else:
         _show(dependences(engine))
 
@@ -108,12 +111,11 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_SHOWN_TENSORS]) + (f" and {hidden} more" if hidden > 0 else "")
 
 
-def _as_json(dependence: Dependence) -> Json:
+def _as_json(dependence: Dependence, writer: JsonWriter) -> Json:
     output, dim, kind, axis, window, positions, obstacles, cuts = dependence
     entry: dict[str, Json] = {"output": output, "dim": dim, "kind": kind}
     if window is not None:
-        gained = positions if isinstance(positions, int | None) else text(positions)
-        entry |= {"axis": axis, **window._asdict(), "positions": gained}
+        entry |= {"axis": axis, **window._asdict(), "positions": writer.dim(positions)}
     if kind == "everything":
         entry["obstacles"] = [
             {"node": node.title, "operator": node.op.name, "reason": reason}

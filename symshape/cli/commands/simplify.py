@@ -81,27 +81,24 @@ def run(args: argparse.Namespace) -> None:
     output = arguments.output_file(args.output, model.path)
     model.protect_from(output, is_model=True)
     source, inputs = storage.load(model.path), model.input_shapes()
-    sizes = arguments.sizes(args.set)
-    try:
-        assume = [*_as_facts(sizes), *args.assume]
-        result = simplify(
-            source,
-            inputs,
-            assume,
-            args.free_batch,
-            args.unchecked,
-            fuse=args.fuse,
-            keep=args.keep,
-            start=args.start,
-        )
-    except ShapeError as error:
-        raise _refusal_of(sizes, model) or error from None
+    result = simplify(
+        source,
+        inputs,
+        [*_as_facts(arguments.sizes(args.set)), *args.assume],
+        args.free_batch,
+        args.unchecked,
+        fuse=args.fuse,
+        keep=args.keep,
+        start=args.start,
+    )
     simplified = result.proto()
     before, after = report.operators(source.model), report.operators(simplified)
     if not args.json:
         _show_operators(before, after)
         if result.cut is not None:
             _show_ends(result)
+        elif not inputs:
+            _show_open_sizes(source.model.graph.input, result)
         _show_remainders(result, report.assertions(simplified))
     runs: list[OutputComparison] = []
     if args.check:
@@ -119,21 +116,6 @@ def run(args: argparse.Namespace) -> None:
         })  # fmt: skip
     else:
         say(f"Wrote {output}" if output else "Nothing was written; name a file with -o.")
-
-
-def _refusal_of(sizes: Mapping[str, int], model: Model) -> ShapeError | None:
-    """If these sizes are illegal, the error that names the nearest legal ones."""
-    if not sizes:
-        return None
-    try:
-        engine = model.infer()
-    except ShapeError:
-        return None
-    try:
-        engine.compile()({name: size for name, size in sizes.items() if name in engine.dims})
-    except ShapeError as refusal:
-        return refusal
-    return None
 
 
 def _as_facts(sizes: Mapping[str, int]) -> list[str]:
@@ -158,6 +140,15 @@ def _show_ends(result: Simplified) -> None:
     graph = result.model.graph
     for title, values in (("Inputs", graph.inputs), ("Outputs", graph.outputs)):
         say(f"{title}: {', '.join(map(_declaration, values))}")
+
+
+def _show_open_sizes(original: Iterable[ValueInfoProto], result: Simplified) -> None:
+    """Name the sizes such as `past + 1` that were not fixed along with their dims."""
+    declared, batch = {x.name: declared_dims(x) or () for x in original}, result.stated.freed
+    for value in result.model.graph.inputs:
+        for old, new in zip(declared[value.name], declared_dims(value) or (), strict=False):
+            if isinstance(old, str) and isinstance(new, str) and new not in (old, batch):
+                say(f"{old} is only a name, so it stays open as {new}. To fix it, use --input.")
 
 
 def _declaration(value: ValueInfoProto) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from attrs import asdict
 
@@ -16,7 +16,9 @@ from symshape.cli.model import Model
 from symshape.cli.output import print_json, say, show_not_compared, sizes_text
 from symshape.engine.messages import counted
 from symshape.frontends.onnx.inputs import defaults_to_feed
+from symshape.frontends.onnx.structure import GraphOrFunction, bodies_in, folders_of
 from symshape.frontends.onnx.verification.verifying import ShapeComparison, verify
+from symshape.ops.onnx import protos
 
 _SHOWN = 8  # mismatches of one run; the later ones follow from the first
 
@@ -47,6 +49,10 @@ def run(args: argparse.Namespace) -> int:
     if refused == len(runs):
         raise ShapeError(f"{model.path}: onnxruntime ran at no size, so nothing was compared")
     unreached = _unreached(engine, [run for run in runs if not run.failure])
+    unreached += [
+        f"the subgraph {path!r}, which never runs or was not inferred"
+        for path in _skipped_subgraphs(model.source.model, engine)
+    ]
     if args.json:
         is_verified = not wrong and not refused and any(run.agreed for run in runs)
         print_json(
@@ -78,6 +84,19 @@ def _unreached(engine: SymbolEngine, runs: Sequence[ShapeComparison]) -> list[st
     lines += [f"the later trips of the loops inside {path!r}" for path in bodies]
     lines += [f"all or part of {found}" for found in engine.diagnostics if found.kind == "limit"]
     return lines
+
+
+def _skipped_subgraphs(model: protos.ModelProto, engine: SymbolEngine) -> Iterator[str]:
+    """The paths of the outermost subgraphs in which the engine has no tensor."""
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    folders = folders_of(engine.inner_tensors)
+    graphs: list[tuple[str, GraphOrFunction]] = [("", model.graph)]
+    for outer, graph in graphs:
+        for path, body in bodies_in(graph, functions):
+            if outer + path in folders:
+                graphs.append((outer + path, body))
+            elif isinstance(body, protos.GraphProto) and body.node:
+                yield outer + path.removesuffix("/")
 
 
 def _why_missed(engine: SymbolEngine, name: str) -> str:

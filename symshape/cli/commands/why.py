@@ -8,6 +8,7 @@ import sys
 from symshape.algebra import ShapeError
 from symshape.api.why import Link
 from symshape.cli import arguments
+from symshape.cli.listing import JsonWriter
 from symshape.cli.model import FailedBuild, Model
 from symshape.cli.output import Json, print_json, report, say
 
@@ -34,7 +35,9 @@ def run(args: argparse.Namespace) -> None:
     if args.dot:
         sys.stdout.buffer.write(story.to_dot().encode())  # Graphviz reads UTF-8 in any locale.
     elif args.json:
-        print_json({"title": story.title, "steps": [*map(_as_json, story.links)]})
+        writer = JsonWriter(engine)
+        steps = [_as_json(link, writer) for link in story.links]
+        print_json({"title": story.title, "steps": steps, "renamed": writer.renamed})
     else:
         title, *lines = story.lines()
         say(title, "bold")
@@ -42,10 +45,10 @@ def run(args: argparse.Namespace) -> None:
             say(line)
 
 
-def _as_json(link: Link) -> Json:
+def _as_json(link: Link, writer: JsonWriter) -> Json:
     return {
         "tensor": link.tensor,
-        "formula": link.formula,
+        "formula": writer.text(link.formula),
         "operator": link.operation.name if link.operation else None,
         "node": link.operation.label if link.operation else None,
         "sources": link.sources,

@@ -181,11 +181,12 @@ class Checklist:
 
         Data-dependent sizes are left out, unless the user stated a fact about them, or the request
         gives some of them and the condition is linear. So are nonlinear conditions on scalar
-        inputs, which could cost every request a search.
+        inputs, which could cost every request a search, unless the request gives such an input.
         """
         schedule, known = self._schedule, self._schedule.known
         given = variables_in((*schedule.parameters, *(e[1] for e in schedule.equations)))
         roles = {"dim", "value", *(v.role for v in given if v.role == "data")}
+        gives_scalars = any(v.role == "value" and not v.boolean for v in given)
         checks = [*self._partly_tested, *self._waiting]
         checks = [c for c in checks if c.kind not in ("range", "limit", "size", "finite")]
         stated = {v for c in checks if c.kind == "declared" for v in variables_of(c.condition)}
@@ -194,7 +195,10 @@ class Checklist:
             others = [v for v in condition.variables if v not in known and v not in stated]
             if _is_linear(condition):
                 return all(v.role in roles for v in others)
-            return all(v.role == "dim" or (v.role == "value" and v.boolean) for v in others)
+            return all(
+                v.role == "dim" or (v.role == "value" and (v.boolean or gives_scalars))
+                for v in others
+            )
 
         parts = dict.fromkeys(part for check in checks for part in conjuncts(check.condition))
         still_open = [p for p in parts if isinstance(p, Cond) and not self._schedule.computes(p)]

@@ -17,6 +17,7 @@ from symshape.algebra import (
     Variable,
     all_of,
     conjuncts,
+    eq,
     evaluate,
     substitute,
     text,
@@ -108,7 +109,8 @@ class Refusals:
         stated.sort(key=lambda check: check.kind != "guard")
         lines += [check.in_words(specialization.nodes) for check in stated[:_SHOWN_CONDITIONS]]
         is_guard = any(check.kind == "guard" for check in stated)
-        return self._error(lines, all_of(conditions), is_guard=is_guard)
+        sizes = (eq(f, int(self._known[p])) for p, f in parameters.items() if p in given)
+        return self._error(lines, all_of(conditions or sizes), is_guard=is_guard)
 
     def _before_guards(self, projection: Projection) -> Projection:
         """The conditions that rest on no guard, if they alone refuse the request. Else all."""

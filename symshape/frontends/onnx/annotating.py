@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence, Set
 from functools import cache, partial
 from pathlib import Path
 
 from attrs import evolve
 
-from symshape.algebra import Dim, Facts, Values, Var, Variable, evaluate, text, variables_of
+from symshape.algebra import Dim, Facts, Int, Values, Var, Variable, evaluate, text, variables_of
 from symshape.api.builder import GraphBuilder
 from symshape.api.reports import InnerTensor, without_defaults
 from symshape.api.symbol_engine import SymbolEngine
@@ -25,8 +24,10 @@ from symshape.frontends.onnx.storage import Source, load, save
 from symshape.frontends.onnx.structure import (
     FIRST_IR_WITH_FUNCTION_TYPES,
     GraphOrFunction,
+    bodies_in,
     clear_inner_sizes,
     declarations_in,
+    folders_of,
     graphs_of,
 )
 from symshape.ops.control.sequences import SequenceType
@@ -82,14 +83,15 @@ def _for_any_request(engine: SymbolEngine, inputs: _Inputs, has_defaults: bool) 
 
     A runtime trusts annotations: it folds their numbers, and shares buffers between tensors with
     equal dim names. So no annotation may depend on a default that a request can override, on a
-    fact that the inputs do not declare, on an assumption that an ordinary request breaks, or on a
-    size that onnxruntime computes differently from the specification.
+    fact that the inputs do not declare, on a dim's name read as a formula, on an assumption that an
+    ordinary request breaks, or on a size that onnxruntime computes differently from the
+    specification.
     """
     graph = engine._graph
     overridable = without_defaults(graph) if has_defaults else None
     nodes = [x for x in with_caution(graph.nodes, Caution.SIZES) if not _states_a_fact(x)]
     unsafe = {needed.kind for needed in graph.requirements.values() if _is_easily_broken(needed)}
-    if not (overridable or unsafe or graph.stated() or inputs.loose) and nodes == graph.nodes:
+    if not (overridable or unsafe or graph.stated() or inputs.stand_ins) and nodes == graph.nodes:
         return engine
     definition = inputs.declared_in(overridable or GraphDef.of(graph))
     assuming = frozenset(kind for kind in definition.assuming if kind not in {"case", *unsafe})
@@ -163,9 +165,7 @@ class _Subgraphs:
     ) -> None:
         self._model, self._tensors, self._writer = model, tensors, writer
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        self._folders = {
-            path[: slash.end()] for path in tensors for slash in re.finditer("/", path)
-        }
+        self._folders = folders_of(tensors)
         self._paths: dict[int, tuple[GraphOrFunction, bool, list[str]]] = {}
 
     def write(self, with_functions: bool) -> None:
@@ -180,17 +180,10 @@ class _Subgraphs:
                 self._writer.write(body, partial(self._type_at, paths))
 
     def _visit(self, graph: GraphOrFunction, path: str, is_in_function: bool) -> None:
-        for node in graph.node:
-            bodies: list[tuple[str, GraphOrFunction]] = [
-                (f"{a.name}/", a.g) for a in node.attribute if a.type == a.GRAPH and a.HasField("g")
-            ]
-            function = self._functions.get((node.domain, node.op_type, node.overload))
-            for folder, body in bodies if function is None else [("", function)]:
-                inner = f"{path}{node.name or next(iter(node.output), '')}/{folder}"
-                if inner not in self._folders:
-                    # The body never runs, or the operator has a rule that replaces its function.
-                    continue
-                is_shared = is_in_function or function is not None
+        for folder, body in bodies_in(graph, self._functions):
+            # A body has no tensors if it never runs, or if a rule replaces its function.
+            if (inner := path + folder) in self._folders:
+                is_shared = is_in_function or isinstance(body, protos.FunctionProto)
                 self._paths.setdefault(id(body), (body, is_shared, []))[2].append(inner)
                 self._visit(body, inner, is_shared)
 
@@ -206,9 +199,8 @@ class _Subgraphs:
 class _Inputs:
     """The inputs as they are written: with the user's shapes, and with the dims that facts fix.
 
-    `loose` holds a variable for each size such as `past + 1`, whose dims also have axes of their
-    own. A runtime takes any size there, and real decoders are fed other ones. So facts fix it
-    only if they fix all other sizes too.
+    `stand_ins` holds a variable for each size whose name is a formula, such as `2*half` or
+    `past + 1`, since a runtime takes any size there.
     """
 
     def __init__(self, model: protos.ModelProto, view: GraphBuilder) -> None:
@@ -219,11 +211,14 @@ class _Inputs:
             facts.add(fact)
         tensors = {n: x for n, x in view.inputs.items() if isinstance(x, TensorType)}
         sizes = {size: facts.simplify(size) for x in tensors.values() for size in x.dims or ()}
-        fixed = {size: number for size, number in sizes.items() if isinstance(number, int)}
-        loose = [] if fixed == sizes else loose_sizes(tensors.values())
-        self._fixed = {size: number for size, number in fixed.items() if size not in loose}
-        # With the parentheses, a runtime tells this size from one that really is the formula.
-        self.loose: dict[Dim, Var] = {size: Var(f"({text(size)})") for size in loose}
+        loose = loose_sizes(tensors.values())
+        self._fixed = {s: n for s, n in sizes.items() if isinstance(n, int) and s not in loose}
+        # With the parentheses, a runtime tells a size from another one that really is `past + 1`.
+        self.stand_ins: dict[Dim, Var] = {
+            size: Var(f"({text(size)})" if size in loose else text(size))
+            for size in sizes
+            if isinstance(size, Int) and not isinstance(size, Var) and size not in self._fixed
+        }
         self._inputs: dict[str, tuple[protos.TypeProto, TensorType, bool]] = {}
         for value in (value for value in model.graph.input if value.name in tensors):
             stated = _with_sizes(tensors[value.name], self._fixed)
@@ -233,12 +228,12 @@ class _Inputs:
 
     def declared_in(self, definition: GraphDef) -> GraphDef:
         """The graph with these inputs, and with no other bounds on its dims."""
-        inputs = {name: _with_sizes(x, self.loose) for name, (_, x, _) in self._inputs.items()}
+        inputs = {name: _with_sizes(x, self.stand_ins) for name, (_, x, _) in self._inputs.items()}
         ranges = dict(definition.ranges)
-        for dim in (*ranges, *self.loose.values()):
+        for dim in (*ranges, *self.stand_ins.values()):
             if dim.role == "dim" and not dim.boolean:
                 ranges[dim] = Range(self._fixed.get(dim, 0), self._fixed.get(dim))
-        variables = definition.variables | {dim.name: dim for dim in self.loose.values()}
+        variables = definition.variables | {dim.name: dim for dim in self.stand_ins.values()}
         return evolve(
             definition, variables=variables, ranges=ranges, inputs={**definition.inputs, **inputs}
         )

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 
-from symshape.algebra import LimitError, ShapeError
+from symshape.algebra import LimitError, ShapeError, UndecidedError
 from symshape.api.builder import GraphBuilder, collector_paused
 from symshape.api.declaring import ShapeLike
 from symshape.api.facts import stated_facts
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import MalformedError, Node
 from symshape.frontends.onnx.annotations import AnnotationAudit, Annotations
-from symshape.frontends.onnx.inputs import declare_values
-from symshape.frontends.onnx.metadata import recorded_facts, restated
+from symshape.frontends.onnx.inputs import declare_inputs, declare_values
+from symshape.frontends.onnx.metadata import meanings_of, recorded_facts, restated
 from symshape.frontends.onnx.reader import NodeReader, ReadContext, describe, sorted_nodes
 from symshape.frontends.onnx.storage import Source
 from symshape.frontends.onnx.structure import opsets_of, producers
@@ -32,7 +33,52 @@ def build(
     if not isinstance(inputs, Mapping | None):
         raise TypeError(f"inputs maps names to shapes, as {{'x': 'batch, 3'}} does, not {inputs!r}")
     facts = stated_facts(assume)
-    loader = _ModelLoader(source, inputs or {}, facts)
+    try:
+        return _built(source, inputs or {}, facts, engine)
+    except ShapeError as error:
+        if engine is None:
+            add_nearest_sizes(error, source, inputs or {}, facts)
+        raise
+
+
+def add_nearest_sizes(
+    error: ShapeError, source: Source, inputs: Mapping[str, ShapeLike], facts: Sequence[str]
+) -> None:
+    """If these shapes or facts fix illegal sizes, make the error name the nearest legal ones."""
+    refusal = _refusal_of(source, inputs, facts) if inputs or facts else None
+    if refusal is not None and refusal.nearest:
+        broken, *_, advice = str(refusal).splitlines()
+        error.args = (f"{error}\n  {broken}\n{advice}",)
+        error.condition, error.nearest = refusal.condition, refusal.nearest
+
+
+def _refusal_of(
+    source: Source, inputs: Mapping[str, ShapeLike], facts: Sequence[str]
+) -> ShapeError | None:
+    """Build the model without the sizes that are fixed, and give it those as a request."""
+    graph, stated = source.model.graph, GraphBuilder()
+    try:
+        declare_inputs(stated, graph.input, inputs, {x.name for x in graph.initializer} - {*inputs})
+        stated.assume(*(fact for fact in facts if _is_readable(stated, fact)))
+    except (ShapeError, TypeError):
+        return None
+    for shapes in (inputs, {}) if inputs and facts else ({},):
+        with suppress(ShapeError, UndecidedError):
+            engine = _built(source, shapes, [], None)
+            meanings = meanings_of(GraphBuilder(engine), stated).items()
+            sizes = {variable.name: stated.facts.simplify(new) for variable, new in meanings}
+            try:
+                engine.compile()({name: n for name, n in sizes.items() if isinstance(n, int)})
+            except ShapeError as refusal:
+                return refusal
+            return None
+    return None
+
+
+def _built(
+    source: Source, inputs: Mapping[str, ShapeLike], facts: list[str], engine: SymbolEngine | None
+) -> SymbolEngine:
+    loader = _ModelLoader(source, inputs, facts)
     while True:
         try:
             with collector_paused(), GraphBuilder(engine) as builder:

@@ -47,7 +47,7 @@ def restated(
     """
     own = GraphBuilder()
     declare_inputs(own, inputs, {}, {value.name for value in inputs} - builder.inputs.keys())
-    meanings = _meanings(own, builder)
+    meanings = meanings_of(own, builder)
     found: dict[str, str | None] = {}
     for fact in facts:
         old = condition_in(own, fact)
@@ -60,11 +60,11 @@ def restated(
     return found
 
 
-def _meanings(own: GraphBuilder, builder: GraphBuilder) -> Mapping[Variable, Element]:
+def meanings_of(own: GraphBuilder, builder: GraphBuilder) -> Mapping[Variable, Element]:
     """For each of the file's variables, what the builder has on its axis or under its name."""
     places: dict[Variable, Element] = {}
     for name, old in own.inputs.items():
-        new = builder.inputs[name]
+        new = builder.inputs.get(name)
         if not isinstance(old, TensorType) or not isinstance(new, TensorType):
             continue
         for before, after in ((old.dims, new.dims), (old.values, new.values)):

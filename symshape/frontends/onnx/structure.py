@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import graphlib
 import heapq
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, TypeAlias, TypeVar
 
 from symshape.algebra import LimitError, ShapeError
@@ -47,6 +48,26 @@ def with_subgraphs(roots: Iterable[_Root]) -> list[_Root | protos.GraphProto]:
         for attribute in (a for a in attributes_in(graph) if a.type in _GRAPH_TYPES):
             graphs += [attribute.g] if attribute.HasField("g") else attribute.graphs
     return graphs
+
+
+def bodies_in(
+    graph: GraphOrFunction, functions: Mapping[tuple[str, str, str], protos.FunctionProto]
+) -> Iterator[tuple[str, GraphOrFunction]]:
+    """What the nodes of a graph run, each with the prefix of its tensors' paths.
+
+    That is "node/attribute/" for a subgraph, and "node/" for a function.
+    """
+    for node in graph.node:
+        path = f"{node.name or next(iter(node.output), '')}/"
+        if (function := functions.get((node.domain, node.op_type, node.overload))) is not None:
+            yield path, function
+        else:
+            yield from ((f"{path}{a.name}/", a.g) for a in node.attribute if a.HasField("g"))
+
+
+def folders_of(paths: Iterable[str]) -> set[str]:
+    """Each prefix of these paths that ends in a slash."""
+    return {path[: slash.end()] for path in paths for slash in re.finditer("/", path)}
 
 
 def declarations_in(graph: GraphOrFunction) -> list[protos.ValueInfoProto]:

@@ -159,3 +159,11 @@ def test_a_node_that_fails_at_a_new_rank_names_that_as_the_condition():
     with pytest.raises(ss.ShapeError) as caught:
         engine.update(x=(4,))
     assert caught.value.condition == "x.ndim != 1"
+
+
+def test_a_size_that_no_dims_give_is_the_condition_of_its_refusal():
+    engine = ss.SymbolEngine()
+    engine.tensor("x", "6*a + 10*b")
+    with pytest.raises(ss.ShapeError) as caught:
+        engine.update({"x": (14,)})
+    assert caught.value.condition == "3*a + 5*b == 7"

@@ -204,3 +204,19 @@ def test_a_scan_output_keeps_only_its_constant_dims_if_the_loop_may_make_no_trip
     for k in (0, 2):
         (y,) = session(annotated).run(None, {"x": np.ones((3, 4), "f4"), "k": np.array(k)})
         assert y.shape[1:] == (eval(rows.dim_param, {"n": 3, "k": k}), columns.dim_value)
+
+
+@pytest.mark.parametrize(("name", "size"), [("2*half", 5), ("n + 1", 0)])
+def test_no_annotation_reads_the_name_of_a_lone_size_as_a_formula(name, size):
+    """With one size for both halves, onnxruntime would give them one buffer and fold the Shape."""
+    text = """g (float[k] x) => (float[?] y, int64[1] count)
+        <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] end = {9999}> {
+        even = Slice(x, zero, end, zero, two)  odd = Slice(x, one, end, zero, two)
+        a = Relu(even)  b = Neg(odd)  y = Concat<axis=0>(a, b)
+        head = Slice(x, zero, one)  count = Shape(head) }"""
+    source = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}')
+    source.graph.input[0].type.tensor_type.shape.dim[0].dim_param = name
+    annotated, feeds = symshape.annotate_onnx(source), {"x": np.ones(size, "f4")}
+    assert annotated.graph.input == source.graph.input
+    wanted, got = (session(each).run(None, feeds) for each in (source, annotated))
+    assert [x.tolist() for x in got] == [x.tolist() for x in wanted]

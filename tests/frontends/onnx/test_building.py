@@ -7,7 +7,7 @@ from onnx import helper
 
 import symshape
 from symshape import ShapeError
-from tests.frontends.onnx.models import formulas, model
+from tests.frontends.onnx.models import check, formulas, model
 
 X = "float[n,3] x"
 
@@ -225,3 +225,11 @@ class TestExtremes:
             model(X, f"count = Size(x) s24 = Relu(x) {nodes} y = Relu(v24)")
         )
         assert "limit" in [found.kind for found in engine.diagnostics]
+
+
+@pytest.mark.parametrize("node", ["GatherND(x, at)", "ScatterND(x, at, updates)"])
+def test_constant_coordinates_constrain_each_axis(node):
+    nodes = f"""at = Constant<value = int64[2,2] {{0, 4, -2, 1}}>()
+        updates = Constant<value = float[2] {{1, 2}}>()  y = {node}"""
+    engine = check(model("float[n,m] x", nodes))
+    assert sorted(map(str, engine.constraints)) == ["m >= 5", "n >= 2"]
