@@ -79,6 +79,7 @@ def remainders(result: Simplified) -> list[Remainder]:
 _DYNAMIC = "compute sizes from dims that are not set"
 _DATA = "compute sizes that the data decide, or that are not known"
 _DISPUTED = "compute sizes that are known, but on which a runtime may differ in an edge case"
+_GROUPED = "compute sizes that are known, but belong to a group of nodes that is kept whole"
 _FLOATS = "compute sizes in floats or narrow integers, which are exact only up to a limit"
 _INSIDE = "compute with sizes inside a subgraph or a function"
 _TENSORS = "build masks, positions or other tensors from sizes"
@@ -145,6 +146,8 @@ class _Reasons:
             return _DYNAMIC
         if not variables and node.kind not in ("Shape", "Size"):
             return min(filter(None, earlier))
+        if elements is not None and not variables:
+            return _GROUPED
         exact = self._by_specification.elements(node.outputs[0])
         roles = {variable.role for size in exact or () for variable in variables_of(size)}
         return _DISPUTED if exact is not None and roles <= {"dim"} else _DATA

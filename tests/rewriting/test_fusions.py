@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 from onnx import numpy_helper
 
+from symshape.cli import main
 from symshape.rewriting import simplify_onnx
 from tests.rewriting.models import assert_same, model, operators
 
@@ -172,9 +173,13 @@ def test_a_session_fuses_an_embedding_with_expanded_positions(in_a_session, targ
     assert_fused(in_a_session, original, "Attention", "EmbedLayerNormalization")
 
 
-def test_a_model_that_is_static_already_keeps_its_embedding():
+def test_a_model_that_is_static_already_keeps_its_embedding(tmp_path, capsys):
     original = with_sizes(encoder(), batch=2, seq=3)
     assert_fused(offline(), original, "Attention", "EmbedLayerNormalization")
+    assert "Shape" not in operators(simplify_onnx(original, inputs={"ids": (2, 3)}))
+    onnx.save(original, path := tmp_path / "static.onnx")
+    main(["simplify", str(path)])
+    assert "belong to a group" in " ".join(capsys.readouterr().out.split())
 
 
 def test_fixing_every_dim_keeps_an_embedding_that_needs_no_size():
