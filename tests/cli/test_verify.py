@@ -217,3 +217,10 @@ def test_a_loop_that_makes_no_trip_is_named(verify, tmp_path):
         (int64 i, bool c, float[2] v) => (bool d, float[2] w) { d = Not(c)  w = Neg(v) }>"""
     status, out = verify(saved(model("float[2] x", nodes, "float[2] y"), tmp_path))
     assert status == 0 and "Not compared: the subgraph 'y/body'" in out
+
+
+def test_a_scan_is_not_run_without_items(verify, tmp_path):
+    nodes = """y = Scan<num_scan_inputs=1,
+        body = b (float[3] sum, float[3] row) => (float[3] more) { more = Add(sum, row) }>(z, x)"""
+    status, out = verify(saved(model("float[n,3] x, float[3] z", nodes, "float[3] y"), tmp_path))
+    assert status == 0 and "Not compared" not in out

@@ -46,6 +46,7 @@ class Frame:
     """
 
     run: BodyRun
+    operator: str  # of the node that runs it
     prefix: str
     condition: Truth  # under which it runs
     facts: Sequence[Truth]  # what else holds in it, such as the range of a loop's index
@@ -155,7 +156,7 @@ def frames_of(node: Node, result: InferenceResult, around: Frame | None = None) 
         if around is not None:
             prefix, facts = around.prefix + prefix, [*around.facts, *facts]
             condition = all_of([around.condition, condition])
-        frames.append(Frame(run, prefix, condition, facts, definitions, around))
+        frames.append(Frame(run, node.op.name, prefix, condition, facts, definitions, around))
     return frames
 
 

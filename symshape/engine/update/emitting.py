@@ -272,7 +272,10 @@ def _tolerant(
                 )
             yield assertion
         elif all(map(schedule.computes, readers)):
-            status = Status.UNDECIDED if any(map(conflicts.readers, readers)) else Status.ILLEGAL
+            # Whether an input is read is in doubt if it depends on a size that is in conflict.
+            disputed = variables_of(conflicts.tolerated[assertion.condition])
+            is_in_doubt = any(conflicts.readers(c) or disputed & variables_of(c) for c in readers)
+            status = Status.UNDECIDED if is_in_doubt else Status.ILLEGAL
             yield _Assertion(
                 implies(all_of(readers), assertion.condition), status, assertion.message
             )
@@ -421,13 +424,14 @@ class InputConflicts:
         self._readers: dict[Expr, set[Truth]] = {p: {c} for p, c in pairs if c is not True}
         for variable, formula in function.schedule.solved.items():
             self._readers[variable] = self.readers(formula)
-        self.tolerated = dict.fromkeys(
-            condition
+        # The checks of such inputs' sizes, each with the size as it was declared.
+        self.tolerated = {
+            condition: function.observed[check.position]
             for condition, check, _ in function.checklist.tests
             if check.kind == "shape"
             and isinstance(function.observed[check.position], Expr)
             and self.readers(condition)
-        )
+        }
         self.agree = all_of(self.tolerated)
 
     def readers(self, formula: object) -> set[Truth]:

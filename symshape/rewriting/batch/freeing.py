@@ -125,8 +125,10 @@ def _batch_size(graph: OnnxGraph, name: str) -> tuple[int, dict[str, list[Declar
     if any(name in dims for dims in shapes.values()):
         raise ss.ShapeError(f"the model already has a dim named {name!r}; choose another name")
     if not isinstance(size, int) or size < 1:
+        advice = f"; to check or repair that dim, free {size!r}" if isinstance(size, str) else ""
         raise ss.ShapeError(
-            f"cannot free the batch: the leading axis of {first!r} is {size!r}, not a fixed size"
+            f"cannot free the batch: the leading axis of {first!r} is {size!r}, "
+            f"not a fixed size{advice}"
         )
     return size, {first: shapes[first]} | shapes
 

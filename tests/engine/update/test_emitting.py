@@ -286,3 +286,15 @@ def test_an_infinity_or_nan_is_refused_where_it_would_be_rounded(tmp_path):
     program = engine.compile()
     tally = compare_with_program(program, Standalone(program, tmp_path), "d", requests)
     assert tally == {"OK, legal": 5, "ILLEGAL, refused": 3}
+
+
+def test_a_conflict_that_decides_the_branch_is_not_called_illegal():
+    nodes = """count = Size(kv)  none = Constant<value_int=0>()  c = Greater(count, none)
+        y = If(c) <then_branch = p () => (float[] u) { u = Concat<axis=1>(kv, x) },
+                   else_branch = q () => (float[] v) { v = Neg(x) }>"""
+    program = ss.from_onnx(model("float[b,s] x, float[b,p] kv", nodes)).compile()
+    request, module = {"x": (2, 3), "kv": (0, 0)}, {}
+    exec(program.to_python(), module)
+    assert program(request)["y"] == (2, 3)
+    with pytest.raises(module["Refusal"], match="UNDECIDED"):
+        module["from_inputs"](request)

@@ -24,9 +24,10 @@ from symshape.algebra import (
     ne,
     variables_of,
 )
-from symshape.analysis.access import branches_of, workspace_of
+from symshape.analysis.access import workspace_of
 from symshape.api.builder import GraphBuilder
 from symshape.api.symbol_engine import SymbolEngine
+from symshape.engine.ir import all_frames
 from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.engine.messages import suggestions
 from symshape.engine.specialize import SpecializationKey
@@ -55,6 +56,14 @@ class DataPattern:
         if len(shape) <= 1 and math.prod(shape) <= _MAX_SETTINGS:
             noise = 1 + abs(noise) / 4 if len(self.integers) > 1 else np.ones(shape)
         return np.asarray(noise).astype(dtype)
+
+
+def _branches(engine: SymbolEngine) -> Iterator[Truth]:
+    """When each subgraph runs. A Scan's is left out, as onnxruntime fails if it makes no trip."""
+    graph = workspace_of(engine).graph
+    for _, frame in all_frames(graph.nodes, graph.results):
+        if frame.operator != "Scan":
+            yield frame.condition
 
 
 def data_patterns(sample: Sample) -> list[DataPattern]:
@@ -105,7 +114,7 @@ class InputGenerator:
         shapes = {t.dims: None for t in settled if isinstance(t, TensorType) and t.dims}
         shapes |= {tuple(dim for dim in dims if dim is not None): None for dims in inner}
         sampler = Sampler(self._facts, variables, self.program, shapes)
-        return sampler.samples(branches_of(graph.engine))
+        return sampler.samples(_branches(graph.engine))
 
     def with_edges(self, samples: Sequence[Sample]) -> list[Sample]:
         """These samples, and then each dim at 0 and at 1 where that is legal."""
