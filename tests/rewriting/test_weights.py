@@ -144,3 +144,22 @@ def test_the_report_says_what_fusing_would_remove(external, capsys):
     assert "--fuse would remove 1 more node," in capsys.readouterr().out
     main(["simplify", str(external), "--fuse"])
     assert "--fuse would" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("start", "body"),
+    [
+        (np.array([1, 1]), "g = Gather(x, start)  n = Constant<value_ints=[1,1]>()  y = Pad(g, n)"),
+        (np.array(1.25, "f4"), "n = Size(x)  end = Cast<to=1>(n)  y = Range(start, end, start)"),
+    ],
+)
+def test_an_external_size_that_onnx_now_reads_moves_into_the_file(tmp_path, start, body):
+    original = model(f"g (float[3] x) => (float[?] y) {{ {body} }}")
+    original.graph.initializer.append(numpy_helper.from_array(start, "start"))
+    before, after = str(tmp_path / "in.onnx"), str(tmp_path / "out.onnx")
+    onnx.save(original, before, save_as_external_data=True, location="w.bin", size_threshold=0)
+    assert main(["simplify", before, "-o", after]) == 0
+    feeds = {"x": np.arange(3, dtype="f4")}
+    wanted, got = (onnxruntime.InferenceSession(x).run(None, feeds)[0] for x in (before, after))
+    assert_close(got, wanted)
+    onnx.checker.check_model(after, full_check=True)

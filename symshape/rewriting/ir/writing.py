@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection, Hashable, Iterable, Mapping
 
 import onnx
 from attrs import evolve
 from google.protobuf.message import Message
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from symshape.engine.ir.types import MAX_ELEMENTS
 from symshape.frontends.onnx.inputs import FIRST_IR_WITH_DEFAULTS
@@ -59,7 +60,7 @@ class _GraphWriter:
     _REBUILT = ("node", "input", "output", "value_info", "initializer", "sparse_initializer")
 
     def __init__(self, model: OnnxModel, opset: int, with_weights: bool) -> None:
-        self._opset, self._names, self._with_weights = opset, model.names, with_weights
+        self._model, self._opset, self._with_weights = model, opset, with_weights
         self._initializers_are_inputs = model.source.ir_version < FIRST_IR_WITH_DEFAULTS
         # Constants that move from subgraphs to the main graph.
         self._hoisted: dict[str, Constant] = {}
@@ -112,7 +113,9 @@ class _GraphWriter:
                 self._renamed[name] = first
         # A subgraph must define its own outputs. Their names do not matter, only their order.
         outputs = [
-            with_name(output, self._names.fresh(output.name)) if output.name in moved else output
+            with_name(output, self._model.names.fresh(output.name))
+            if output.name in moved
+            else output
             for output in graph.outputs
         ]
         return evolve(graph, constants=held, outputs=outputs)
@@ -124,15 +127,27 @@ class _GraphWriter:
         self._body(graph, target, graph.constants)
 
     def _constant(self, constant: Constant, target: onnx.TensorProto, name: str) -> None:
-        if self._with_weights:
+        """ONNX's inference fails on external sizes, and may now read some that it skipped."""
+        is_small = math.prod(constant.dims) <= MAX_ELEMENTS
+        if is_small and constant.stays_external and self._may_hold_sizes(constant):
+            constant = constant if constant.array is None else Constant.of(constant.array)
+        if self._with_weights or (is_small and constant.array is not None):
             constant.write(target, name)
-        elif math.prod(constant.dims) > MAX_ELEMENTS or constant.array is None:
+        else:
             target.name, target.data_type = name, constant.code
             target.dims[:], target.data_location = constant.dims, target.EXTERNAL
-        elif constant.stored is not None and constant.stored.data_location == target.EXTERNAL:
-            target.CopyFrom(numpy_helper.from_array(constant.array, name))
-        else:
-            constant.write(target, name)
+
+    def _may_hold_sizes(self, constant: Constant) -> bool:
+        is_integer = constant.dtype in ("int32", "int64")
+        return len(constant.dims) <= 1 and (is_integer or constant in self._sizing_floats)
+
+    @functools.cached_property
+    def _sizing_floats(self) -> set[Constant]:
+        """The constants that a function or an operator such as Resize may read as sizes."""
+        graphs = [*self._model.graphs()]
+        kinds = {"OneHot", "Range", "Resize", "Upsample", *(k for k, _ in self._model.functions)}
+        read = {name for g in graphs for x in g.nodes if x.kind in kinds for name in x.inputs}
+        return {constant for g in graphs for name, constant in g.constants.items() if name in read}
 
     def _default(self, name: str, tensor: Initializer, target: onnx.GraphProto) -> None:
         if isinstance(tensor, onnx.TensorProto):
