@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -107,7 +106,7 @@ class ScalarSymbol(HasFormula[Data]):
         on_symbols = _FUNCTIONS.get((function.__name__, len(args)))
         if on_symbols and not kwargs and all(map(is_number, args)):
             return on_symbols(*map(as_symbol, args))
-        return inspect.unwrap(function)(*args, **kwargs)
+        return getattr(function, "__wrapped__", function)(*args, **kwargs)  # NumPy's own code
 
     def __eq__(self, other: object) -> BoolSymbol:  # type: ignore[override]
         equal: BoolSymbol = (
