@@ -105,6 +105,15 @@ def side_by_side(size: int) -> onnx.ModelProto:
     return model(many_inputs(size) + flags(size), lines, f"y{size - 1}", "int64[1] second={1}")
 
 
+def squeezes(size: int) -> onnx.ModelProto:
+    """Ifs that each drop an axis if its size is 1, as TorchScript exports `squeeze`."""
+    lines = []
+    for i in range(size):
+        lines.append(f"s{i} = Shape<end=1>(x{i})\n c{i} = Equal(s{i}, one)")
+        lines.append(branch(f"y{i}", f"c{i}", f"Squeeze(x{i}, zero)", f"Identity(x{i})"))
+    return model(many_inputs(size), lines, f"y{size - 1}", ENDS)
+
+
 def nested(size: int, step: str) -> onnx.ModelProto:
     """Ifs inside one another, each on a flag of its own. `step` is as for `chain`."""
     inner = f"y{size} = Identity(x{size})"
@@ -157,6 +166,7 @@ FAMILIES: dict[str, tuple[Callable[[int], onnx.ModelProto], int]] = {
     "ifs-on-a-dim": (lambda size: ifs(size, ON_A_DIM), 15),
     "ifs-on-data": (lambda size: ifs(size, ON_DATA), 15),
     "ifs-side-by-side": (side_by_side, 15),
+    "ifs-of-two-ranks": (squeezes, 15),
     "nested": (lambda size: nested(size, "$ = Concat<axis=2>(@, x0)"), 3),
     "nested-on-a-dim": (branches, 3),
     "nested-constraints": (lambda size: nested(size, "$ = MaxPool<kernel_shape=[2,2]>(@)"), 3),
@@ -213,17 +223,18 @@ COMMANDS = {
 }
 
 
-def run_command(name: str, source: onnx.ModelProto) -> None:
-    """Run a command in this process. It may refuse the request, but may not fail or give up."""
+def run_command(name: str, source: onnx.ModelProto) -> int:
+    """The exit status of a command, which may refuse the request but may not fail or give up."""
     with TemporaryDirectory() as folder:
         onnx.save(source, path := f"{folder}/model.onnx")
         command, *words = COMMANDS[name].replace("Y", source.graph.output[0].name).split()
         paths = {"OUT": f"{folder}/out.{'html' if command == 'view' else 'onnx'}", "SELF": path}
         words = [paths.get(word, word) for word in words]
         with redirect_stdout(StringIO()), redirect_stderr(errors := StringIO()):
-            cli.main([command, path, *words])
+            status = cli.main([command, path, *words])
     if "internal error" in errors.getvalue() or "gave up" in errors.getvalue():
         raise RuntimeError(f"{name}: {errors.getvalue()}")
+    return status
 
 
 def command_seconds(source: onnx.ModelProto) -> dict[str, float]:

@@ -8,12 +8,13 @@ import sys
 import pytest
 
 import symshape as ss
-from benchmarks.growth import FAMILIES, run_command
+from benchmarks.growth import FAMILIES, chain, run_command
 from symshape.algebra import Var, broadcast, eq, evaluate
 from symshape.algebra.expressions.abbreviations import Abbreviations
 from symshape.algebra.expressions.functions import total
 from symshape.algebra.expressions.intervals import spanning
 from symshape.algebra.solver import Solver
+from symshape.analysis.proofs.claims import check_runs
 from symshape.codegen.lowering import Schedule
 from symshape.codegen.python import function
 
@@ -45,6 +46,8 @@ def calls(command, model):
         ("broadcasts", "check", 10),
         ("ifs-side-by-side", "check", 8),
         ("ifs-on-flags", "regions", 8),
+        ("ifs-of-two-ranks", "check", 3),
+        ("ifs-of-two-ranks", "sizes", 3),
     ],
 )
 def test_four_times_the_size_takes_at_most_six_times_the_calls(family, command, size):
@@ -56,6 +59,18 @@ def test_four_times_the_size_takes_at_most_six_times_the_calls(family, command, 
 def test_memory_layouts_are_emitted_for_many_dims():
     plan = ss.plan_memory(ss.from_onnx(FAMILIES["joined"][0](600)))
     assert "d599" in plan.to_python()
+
+
+def test_sizes_and_check_answer_for_many_ifs_of_two_ranks():
+    engine = ss.from_onnx(FAMILIES["ifs-of-two-ranks"][0](30))
+    assert engine.legal_sizes("b", 1, 3) == [1, 2, 3]
+    assert check_runs(engine).status == "proved"
+
+
+def test_a_long_chain_of_sizes_that_the_data_decide_gets_a_page_and_a_budget():
+    model = chain(150, "z$ = NonZero(@)\n f$ = Cast<to=1>(z$)\n $ = Transpose(f$)")
+    assert run_command("view", model) == 0
+    assert run_command("--budget", model) == 1  # The bound doubles at each step.
 
 
 def test_long_sums_and_long_chains_of_definitions_are_compiled():

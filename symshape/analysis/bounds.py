@@ -9,6 +9,7 @@ from math import inf
 from symshape.algebra import (
     Cond,
     Dim,
+    Expr,
     Int,
     Scalar,
     Truth,
@@ -30,6 +31,7 @@ from symshape.engine.ir import facts_of
 from symshape.engine.update.specialization import Specialization
 
 BEYOND = 2**62  # No size is larger. Exporters write such a number for "no limit".
+_MAX_DEPTH = 128  # bounds that wait for one another; each takes a few frames of Python's stack
 
 
 class UpperBounds:
@@ -40,7 +42,7 @@ class UpperBounds:
         # For each open variable, the formulas in it that are stated to be non-negative.
         self._nonnegative: dict[Variable, list[Dim]] = {}
         self._choices: list[Cond] = []  # disjunctions on open variables, which a branch may decide
-        self._found: dict[Int, Dim | None] = {}
+        self._found: dict[Expr, Dim | None] = {}
         self._pending: set[Int] = set()
         # These hold only facts that each request is checked for, so none is about the data.
         self.facts = facts_of(specialization.ranges)
@@ -64,6 +66,12 @@ class UpperBounds:
         denied = {*map(negate, conjuncts(condition))}
         for choice in self._choices:
             inside._learn(any_of([option for option in choice.conds if option not in denied]))
+        # A size keeps its bound unless the branch states more about it. Finding it again would
+        # walk the whole chain of sizes before it.
+        for variable, stated in self._nonnegative.items():
+            bound = self._found.get(variable)
+            if bound is not None and len(stated) == len(inside._nonnegative[variable]):
+                inside._found[variable] = bound
         return inside
 
     def known_part(self, condition: Truth) -> Truth:
@@ -102,6 +110,8 @@ class UpperBounds:
         if value in self._pending:  # Bounds may refer to each other.
             return None
         if value not in self._found:
+            if len(self._pending) == _MAX_DEPTH:
+                return None
             self._pending.add(value)
             high = self.facts.bounds(value)[1]
             found = [

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 from symshape.algebra import (
@@ -29,8 +30,9 @@ from symshape.algebra.constraints.minimize import minimize
 from symshape.algebra.expressions.nodes import linear_in
 from symshape.analysis.access import workspace_of
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.ir import Context, Graph, Node, TensorType, Unknown, Value
+from symshape.engine.ir import Context, Graph, InferenceResult, Node, TensorType, Unknown, Value
 from symshape.engine.ir.context import each_output
+from symshape.engine.ir.subgraphs import all_frames
 from symshape.engine.ir.types import ValueRange
 from symshape.ops.values.bounds import Lookup, between, bounds_of, collecting_lookups
 from symshape.ops.values.overflow import integer_range
@@ -80,7 +82,9 @@ class Lookups(NamedTuple):
 def find_lookups(engine: SymbolEngine) -> Lookups:
     """The range that each input must keep as an index, and the other lookups that may overrun."""
     analysis = _Analysis(workspace_of(engine).graph)
-    for node in analysis.graph.nodes:
+    for node, result in zip(analysis.graph.nodes, analysis.graph.results, strict=True):
+        if result.runs and not _may_have_lookups(node, result):
+            continue  # Inferring a subgraph again is costly.
         for lookup in analysis.visit(node):
             analysis.classify(lookup, node.title)
     ranges, inputs = analysis.ranges.values(), analysis.graph.inputs
@@ -105,6 +109,20 @@ def _is_exact(tensor: TensorType) -> bool:
 def _needs_bounds(value: Value) -> bool:
     """Whether it is a tensor of integers or bools that depend on the data."""
     return isinstance(value, TensorType) and _is_integral(value) and not _is_exact(value)
+
+
+def _may_be_index(value: Value) -> bool:
+    """Whether it may be a tensor of integers whose elements are no formulas of the sizes."""
+    if not isinstance(value, TensorType) or (value.values is not None and _is_exact(value)):
+        return False
+    return value.dtype is None or value.dtype.kind in "iu"
+
+
+def _may_have_lookups(node: Node, result: InferenceResult) -> bool:
+    """False if a node with subgraphs neither uses nor gives anything that could be an index."""
+    inner = (value for _, frame in all_frames([node], [result]) for value in frame.values.values())
+    values = chain(result.inputs, result.outputs, inner)
+    return any(map(_needs_bounds, result.outputs)) or any(map(_may_be_index, values))
 
 
 def _loosened(value: Value) -> Value:

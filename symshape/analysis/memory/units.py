@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import re
-from decimal import ROUND_UP, Decimal
+from decimal import Decimal
 
 from symshape.algebra import ShapeError
 
@@ -44,4 +44,5 @@ def bytes_text(count: int) -> str:
 def enough_text(count: int) -> str:
     """The amount rounded up, so that it is enough when it is given as a budget."""
     unit, name = unit_for(count)
-    return f"{(Decimal(count) / unit).quantize(Decimal('.01' if unit > 1 else 1), ROUND_UP)} {name}"
+    whole, hundredths = divmod(-(-100 * count // unit), 100)
+    return f"{whole}.{hundredths:02} {name}" if unit > 1 else f"{count} {name}"

@@ -237,19 +237,25 @@ class RequestSplitter:
         return check.kind in ("bound", "range") and any(v.role in ("data", "unknown") for v in own)
 
     def _split_on_awaited(self, pending: _PendingPart, specialization: Specialization) -> bool:
-        """If a rule waits for a formula, split the requests on whether it has one sample value."""
+        """If rules wait for formulas, split the requests on which of them differ from a sample."""
         requests, key = pending
+        point = requests.example() if specialization.awaited else None
+        others: list[_PendingPart] = []
         for formula in specialization.awaited:
-            split: Truth = formula if isinstance(formula, Cond) else False
-            if isinstance(formula, Int) and (point := requests.example()) is not None:
-                value = evaluate(substitute(formula, self._renaming), dict(point))
-                split = value is not None and eq(formula, value)
-            if is_on_inputs(split) and key not in (key.given(split), key.given(negate(split))):
-                for side in (split, negate(split)):
-                    if requests.may_meet(renamed := self._renamed(side)):
-                        self._pending.append(_PendingPart(requests.given(renamed), key.given(side)))
-                return True
-        return False
+            value = evaluate(substitute(formula, self._renaming), dict(point or {}))
+            side: Truth = False
+            if isinstance(formula, Cond):
+                side = negate(formula) if value is False else formula
+            elif isinstance(formula, Int) and isinstance(value, int):
+                side = eq(formula, value)
+            if is_on_inputs(side) and key not in (key.given(side), key.given(negate(side))):
+                if requests.may_meet(other := self._renamed(negate(side))):
+                    others.append(_PendingPart(requests.given(other), key.given(negate(side))))
+                requests, key = requests.given(self._renamed(side)), key.given(side)
+        if key != pending.key and not requests.is_proven_empty():
+            self._pending.append(_PendingPart(requests, key))
+        self._pending += others
+        return key != pending.key
 
 
 def _checks_of(specialization: Specialization) -> Iterable[Check]:

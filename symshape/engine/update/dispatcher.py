@@ -256,18 +256,21 @@ class Dispatcher:
         trials = request.trials
         if not function.waiting or trials is None:
             return ""
-        formula = function.waiting[0]
-        dims = [v for v in variables_in(formula) if v not in function.schedule.known]
+        known, facts = function.schedule.known, function.specialization.summary.facts
+        dims = [[v for v in variables_in(f) if v not in known] for f in function.waiting]
+        pairs = zip(function.waiting, dims, strict=True)
+        choices = [_choices(formula, own[0], facts) for formula, own in pairs]
         before = request.key.given(*function.checklist.accepted_cases)
-        for choice in _choices(formula, dims[0], function.specialization.summary.facts):
-            key = before.given(choice)
+        # Deciding all the formulas at once usually works, and takes only one specialization.
+        at_once = before.given(*(own[0] for own in choices if own))
+        for key in dict.fromkeys([at_once, *map(before.given, choices[0])]):
             if key != before and trials.left > 0:
                 trials.left -= 1
                 onward = request._replace(key=key, explain=False, within_cases=False)
                 with suppress(ShapeError):
                     if not self._solve(self._specialization(key, ""), onward).undecided_dims:
                         return ""
-        return names_text(dims)
+        return names_text(dims[0])
 
     def _after_failure(
         self,

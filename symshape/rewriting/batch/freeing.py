@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 import onnx
 from attrs import evolve
@@ -27,6 +28,7 @@ from symshape.rewriting.interface import Premises, without_sizes
 from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel
 from symshape.rewriting.ir.value_info import DeclaredSize, declared_dims, with_dims
 
+_MAX_ATTEMPTS = 32  # other choices of an input's batch axis; each walks the whole graph
 _OLDEST_OPSET = 8  # This is the first opset that has Expand.
 _SETS_SIZES = ("Reshape", "Flatten", "Resize", "Slice")
 
@@ -160,13 +162,12 @@ def _best_propagation(
 
     chosen = {dims: 0 for dims in groups if dims[0] == size}
     faults, best = attempt(chosen)
-    for dims in groups:
-        for axis in (axis for axis, own in enumerate(dims) if axis and own == size):
-            if dims in chosen and faults == (0, 0):
-                break
-            new_faults, propagator = attempt(chosen | {dims: axis})
-            if new_faults < faults or (new_faults == faults and dims not in chosen):
-                chosen[dims], faults, best = axis, new_faults, propagator
+    options = [(dims, i) for dims in groups for i in range(1, len(dims)) if dims[i] == size]
+    worth_trying = ((dims, axis) for dims, axis in options if dims not in chosen or any(faults))
+    for dims, axis in islice(worth_trying, _MAX_ATTEMPTS):
+        new_faults, propagator = attempt(chosen | {dims: axis})
+        if new_faults < faults or (new_faults == faults and dims not in chosen):
+            chosen[dims], faults, best = axis, new_faults, propagator
     return best
 
 
