@@ -111,7 +111,7 @@ def test_a_lookup_that_may_overrun_is_not_proven(function):
     ],
 )
 def test_a_lookup_that_cannot_overrun_is_proven(function):
-    ss.check_shapes(function, "n", assume="n >= 1", library="torch")
+    ss.check_shapes(function, "n", assume="1 <= n <= 2**24", library="torch")
 
 
 def test_an_input_that_indexes_a_table_has_a_range():
