@@ -122,7 +122,7 @@ def _number(word: str) -> int | float:
 def integers(numbers: Mapping[str, int | float]) -> dict[str, int]:
     for name, number in numbers.items():
         if not isinstance(number, int):
-            raise ShapeError(f"{name} takes a whole number, not {number}")
+            raise ShapeError(f"{name} takes a whole number, not {number}; no float can be set here")
     return {name: number for name, number in numbers.items() if isinstance(number, int)}
 
 

@@ -140,9 +140,15 @@ class Graph(ShapeEnv):
     def dim_named(self, name: str) -> Variable:
         """As `variable_named`, but an unknown name raises ShapeError."""
         variable = self.variable_named(name)
-        if variable is None:
-            raise ShapeError(f"no dim is named {name!r}{suggestions(name, self.variables)}")
-        return variable
+        if variable is not None:
+            return variable
+        cause = f"no dim is named {name!r}"
+        if isinstance(value := self.inputs.get(name), TensorType):
+            cause = (
+                f"the input {name!r} is {value!r}, but only a dim or a single int32, int64 or bool "
+                "can be named here"
+            )
+        raise ShapeError(cause + suggestions(name, self.variables))
 
     # Inputs, constants and outputs
 
