@@ -30,6 +30,8 @@ from symshape.rewriting.ir.graph import BARRIER, FunctionKey, OnnxGraph, OnnxMod
 from symshape.rewriting.ir.value_info import with_dims, with_name
 
 _POOLS = ("AveragePool", "MaxPool")
+# With some arguments, onnxruntime computes other sizes for these than ONNX infers.
+_DISPUTED = (*_POOLS, "LpPool", "Resize", "Slice")
 _CHANNEL_BLOCK = 8  # onnxruntime has other kernels for channels that are a multiple of this.
 
 
@@ -118,7 +120,8 @@ class _OptimiserBarriers:
     def __init__(self, model: OnnxModel, before: OnnxInference) -> None:
         self._model, self._before, self._after = model, before, OnnxInference(model)
         self._has_new_inputs = model.graph.inputs != before.model.graph.inputs
-        self._kinds = {*_POOLS, *DEQUANTISE}
+        self._may_fold_sizes = self._has_new_inputs and bool(model.kinds & {"Shape", "Size"})
+        self._kinds = {*_POOLS, *DEQUANTISE, *(_DISPUTED if self._may_fold_sizes else ())}
         if not self._kinds.isdisjoint(model.kinds):
             self._kinds.update(kind for kind, _ in model.functions)
         self.calls: dict[FunctionKey, list[CallSite]] = defaultdict(list)
@@ -149,6 +152,8 @@ class _OptimiserBarriers:
                     new, constants[node.outputs[0]] = [], Constant.of(np.zeros(shape, "float32"))
                 else:
                     new = self._with_input_shape_hidden(node)
+            elif sizes := self._disputed_sizes(node, facts):
+                new = self._with_sizes_hidden(node, sizes, constants)
             self.has_changed |= len(new) != 1
             nodes += new
         return evolve(graph, nodes=nodes, constants=constants)
@@ -179,6 +184,31 @@ class _OptimiserBarriers:
         shape = _barrier(self._model, "Shape", *pool.inputs)
         reshape = _barrier(self._model, "Reshape", *pool.inputs, *shape.outputs)
         return [shape, reshape, pool.with_inputs(reshape.outputs)]
+
+    def _disputed_sizes(self, node: OnnxNode, facts: GraphFacts) -> dict[int, int]:
+        """The input's fixed sizes, by axis, from which ONNX may now infer a wrong output size.
+
+        onnxruntime would fold that into a Shape node. The simplifier leaves such a size unknown.
+        """
+        if not self._may_fold_sizes or node.kind not in _DISPUTED or node.input(0) in self._hidden:
+            return {}
+        if not all(name in facts.constants for name in node.inputs[1:] if name):
+            return {}
+        before, after = facts.shape(node.input(0)) or (), facts.shape(node.outputs[0]) or ()
+        first = 2 if node.kind.endswith("Pool") else 0  # A pool keeps its batch and channels.
+        pairs = enumerate(zip(before[first:], after[first:], strict=False), first)
+        return {i: old for i, (old, new) in pairs if isinstance(old, int) and not is_static([new])}
+
+    def _with_sizes_hidden(
+        self, node: OnnxNode, sizes: Mapping[int, int], constants: dict[str, Constant]
+    ) -> list[OnnxNode]:
+        """Along each of these axes, pass the input through a Compress that keeps everything."""
+        nodes, data = [], node.inputs[0]
+        for axis, size in sizes.items():
+            constants[mask := self._model.names.fresh("all")] = Constant.of(np.ones(size, bool))
+            nodes.append(_barrier(self._model, "Compress", data, mask, axis=axis))
+            (data,) = nodes[-1].outputs
+        return [*nodes, node.with_inputs([data, *node.inputs[1:]])]
 
     def _newly_merged(self, graph: OnnxGraph, facts: GraphFacts) -> Iterator[Requantisation]:
         """The requantisations that onnxruntime may merge, though it may not in the original."""

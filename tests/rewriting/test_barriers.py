@@ -107,3 +107,19 @@ def test_the_branches_of_an_old_if_may_still_differ_in_shape(otherwise, flag):
     requests = [{"x": X, "z": X[:3], "flag": each} for each in flags]
     simple = assert_runs_alike(model(text, 10, 5), requests, assume="n == 4")
     onnx.checker.check_model(simple, full_check=True)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        'MaxPool<kernel_shape = [2], dilations = [3], auto_pad = "SAME_UPPER">(x)',
+        'Resize<axes = [-1, -2], keep_aspect_ratio_policy = "not_larger">(x, , , sizes)',
+        "Slice(x, last, end, last, last)",
+    ],
+)
+def test_fixed_dims_do_not_make_onnxruntime_fold_a_size_that_it_computes_otherwise(node):
+    original = model(f"""g (float[1,c,n] x) => (int64[3] y, float[?,?,?] r)
+        <int64[2] sizes = {{2, 2}}, int64[1] last = {{-1}}, int64[1] end = {{{2**63 - 1}}}>
+        {{ r = {node}  y = Shape(r) }}""")
+    x = np.arange(32, dtype="f4").reshape(1, 4, 8)
+    assert_runs_alike(original, [{"x": x}], assume="c == 4, n == 8")
