@@ -234,3 +234,15 @@ def test_the_wrong_declaration_of_an_output_does_not_reach_other_readers():
     original = model("""g (float[n] x, int64[1] end) => (float[1] y, int64[1] z)
         <int64[1] start = {0}> { a = Slice(x, start, end)  y = Identity(a)  z = Shape(a) }""")
     assert_same_when_optimised(original, checked(original), x=np.ones(5, "f4"), end=np.array([3]))
+
+
+def test_the_offline_optimiser_takes_a_result_in_memory():
+    """It moves all raw data out of the model, where ONNX's inference cannot read sizes."""
+    optimizer = pytest.importorskip("onnxruntime.transformers.optimizer")
+    original = model("""g (float[n,4] x) => (float[n,2,4] y) {
+        lead = Shape<end=1>(x)  tail = Constant<value_ints = [2, 2]>()
+        target = Concat<axis=0>(lead, tail)  h = MatMul(x, w)  r = Reshape(h, target)
+        scales = Constant<value_floats = [1.0, 1.0, 2.0]>()  y = Resize(r, , scales) }""")
+    original.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(4, dtype="f4"), "w"))
+    optimised = optimizer.optimize_model(simplify_onnx(original), opt_level=1).model
+    assert operators(optimised) == ["MatMul", "Reshape", "Resize"]

@@ -139,6 +139,11 @@ class Constant:
         array = self.read()
         return None if array is None else hashlib.sha256(array.ravel().view("u1").data).digest()
 
+    def equals(self, other: Constant) -> bool:
+        """Whether both are known to be equal bit for bit."""
+        is_alike = (self.code, self.dims) == (other.code, other.dims)
+        return is_alike and self.digest is not None and self.digest == other.digest
+
     def fits_a_node(self, opset: int) -> bool:
         """Whether a Constant node of this opset can hold it."""
         return opset >= FIRST_INTEGER_CONSTANT or self.dtype in ("float16", "float32", "float64")
@@ -154,6 +159,18 @@ class Constant:
                 self.stored.doc_string = _ADDS_BYTES
         target.CopyFrom(self.stored)
         target.name = name
+
+    def write_inline(self, target: onnx.TensorProto, name: str) -> None:
+        """Write its data into the tensor itself, as numbers if ONNX has a field for their dtype."""
+        assert self.array is not None
+        if self.dtype not in ("int32", "int64", "float32", "float64"):
+            Constant.of(self.array, self.adds_bytes).write(target, name)
+            return
+        target.name, target.data_type, target.dims[:] = name, self.code, self.dims
+        field = getattr(target, helper.tensor_dtype_to_field(self.code))
+        field.extend(self.array.ravel().tolist())
+        if self.adds_bytes:
+            target.doc_string = _ADDS_BYTES
 
 
 def _first_bytes(array: Array) -> bytes:

@@ -127,11 +127,14 @@ class _GraphWriter:
         self._body(graph, target, graph.constants)
 
     def _constant(self, constant: Constant, target: onnx.TensorProto, name: str) -> None:
-        """ONNX's inference fails on external sizes, and may now read some that it skipped."""
+        """Sizes are written as numbers, so that ONNX's inference can always read them.
+
+        It fails on external data, and onnxruntime's offline optimiser makes all raw data external.
+        """
         is_small = math.prod(constant.dims) <= MAX_ELEMENTS
-        if is_small and constant.stays_external and self._may_hold_sizes(constant):
-            constant = constant if constant.array is None else Constant.of(constant.array)
-        if self._with_weights or (is_small and constant.array is not None):
+        if is_small and self._may_hold_sizes(constant) and constant.array is not None:
+            constant.write_inline(target, name)
+        elif self._with_weights or (is_small and constant.array is not None):
             constant.write(target, name)
         else:
             target.name, target.data_type = name, constant.code
