@@ -208,8 +208,17 @@ def matmul_(op: Context, a: TensorType, b: TensorType) -> TensorType:
 
 @adapter("Gemm")
 def gemm_(
-    op: Context, a: TensorType, b: TensorType, c: Input = None, *, transA: int = 0, transB: int = 0
+    op: Context,
+    a: TensorType,
+    b: TensorType,
+    c: Input = None,
+    *,
+    transA: int = 0,
+    transB: int = 0,
+    caution: Caution = Caution.NONE,
 ) -> TensorType:
+    if caution >= Caution.SIZES_AND_CHECKS and len(a.dims or ()) < 2:
+        a = TensorType([op.fresh("size"), op.fresh("size")], a.dtype)  # onnxruntime takes a vector.
     return gemm(op, a, b, c, bool(transA), bool(transB))
 
 

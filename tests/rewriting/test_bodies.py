@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+import symshape as ss
 from symshape.rewriting import simplify_onnx
 from tests.rewriting.models import model, operators, run, simplified
 
@@ -224,3 +225,40 @@ def test_equal_constants_that_leave_two_branches_of_an_old_model_are_one():
     simple = simplify_onnx(model(text, 8, 3))
     assert len(simple.graph.initializer) == 1
     assert simplify_onnx(simple) == simple
+
+
+def shadowing(outer, otherwise):
+    """One branch has an initializer `w` of 100, and the main graph has a `w` too."""
+    return f"""g (float[1] x, bool c) => (float[1] y, float[1] z) {{ w = {outer}  z = Abs(w)
+        y = If(c) <then_branch = a () => (float[1] p) <float[1] w = {{100}}> {{ p = Add(x, w) }},
+                   else_branch = b () => (float[1] q) {{ q = {otherwise} }}> }}"""
+
+
+def assert_both_branches_agree(original, **feeds):
+    simple = simplify_onnx(original)
+    for flag in (True, False):
+        request = {**feeds, "c": np.array(flag)}
+        for got, wanted in zip(run(simple, request), run(original, request), strict=True):
+            np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+@pytest.mark.parametrize("outer", ["Neg(x)", "Constant<value = float[1] {10}>()"])
+def test_an_initializer_that_hides_what_the_other_branch_reads_is_refused(outer):
+    with pytest.raises(ss.ShapeError, match="'w' is ambiguous in If 'y'"):
+        simplify_onnx(model(shadowing(outer, "Mul(x, w)")))
+
+
+@pytest.mark.parametrize(
+    ("outer", "otherwise"),
+    [("Neg(x)", "Abs(x)"), ("Constant<value = float[1] {100}>()", "Mul(x, w)")],
+)
+def test_an_initializer_may_hide_an_unread_or_an_equal_value(outer, otherwise):
+    assert_both_branches_agree(model(shadowing(outer, otherwise)), x=np.ones(1, "f4"))
+
+
+def test_a_branch_that_gives_gemm_a_vector_is_kept():
+    original = model("""g (float[2] x, bool c) => (float[?,2] y) <float[2,2] w = {1, 2, 3, 4}> {
+        r = If(c) <then_branch = a () => (float[] p) { p = Neg(w) },
+                   else_branch = b () => (float[] q) { q = Neg(x) }>
+        y = Gemm(r, w) }""")
+    assert_both_branches_agree(original, x=np.ones(2, "f4"))

@@ -6,6 +6,7 @@ import copy
 import graphlib
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import permutations
 from operator import attrgetter
 
 import numpy as np
@@ -79,6 +80,9 @@ class _Renames(dict[str, str]):
     def __init__(self, outer: _Renames | None) -> None:
         self._outer = outer
 
+    def is_in_scope(self, name: str) -> bool:
+        return name in self or (self._outer is not None and self._outer.is_in_scope(name))
+
     def __missing__(self, name: str) -> str:
         return name if self._outer is None else self._outer[name]
 
@@ -90,6 +94,7 @@ class _GraphReader:
         self.names, self._weights = names, weights
         self._has_defaults = ir_version >= FIRST_IR_WITH_DEFAULTS
         self._defined: set[str] = set()
+        self._constants: dict[str, Constant] = {}  # Those of all graphs, by their unique names.
         # A model repeats a few small constants and a few kinds of node many times.
         self._literals: dict[bytes, Constant] = {}
         self._without_subgraphs: set[Hashable] = set()  # These are signatures.
@@ -125,6 +130,7 @@ class _GraphReader:
             for v in graph.outputs
         ]
         constants = _without_duplicates(graph.constants, names, visible)
+        self._constants |= constants
         nodes = [self._linked(node, names, visible) for node in graph.nodes]
         return OnnxGraph(
             proto,
@@ -211,6 +217,8 @@ class _GraphReader:
         if node.kind in CONTROL_FLOW:
             attributes = [a for a in node.proto.attribute if a.HasField("g")]
             bodies = {a.name: self._graph(a.g, names, visible.new_child()) for a in attributes}
+            for branch, other in permutations(attributes, 2):
+                self._check_shadowing(node, branch.g, other.g, names)
         elif node.kind == GRADIENT:
             reads = {name: names[name] for name in _differentiated(node)}
         elif node.signature not in self._without_subgraphs:
@@ -221,6 +229,24 @@ class _GraphReader:
         if inputs == node.inputs and outputs == node.outputs and not bodies and not reads:
             return node
         return OnnxNode(node.kind, inputs, outputs, node.proto, node.signature, bodies, reads)
+
+    def _check_shadowing(
+        self, node: OnnxNode, branch: onnx.GraphProto, other: onnx.GraphProto, outer: _Renames
+    ) -> None:
+        """Refuse an initializer that hides a different outer value which the other branch reads.
+
+        onnxruntime passes that value to both branches, where it overrides the initializer.
+        """
+        hiding = [tensor for tensor in branch.initializer if outer.is_in_scope(tensor.name)]
+        read = {*self._free_names(other)} if hiding else set()
+        for tensor in (tensor for tensor in hiding if tensor.name in read):
+            hidden = self._constants.get(outer[tensor.name])
+            if hidden is None or not hidden.equals(self._constant(tensor)):
+                raise ShapeError(
+                    f"{tensor.name!r} is ambiguous in {node}: one branch has an initializer of "
+                    "that name, but onnxruntime gives it the outer value that the other branch "
+                    "reads; rename the initializer"
+                )
 
     def _free_names(self, graph: onnx.GraphProto) -> list[str]:
         """The outer values that a subgraph reads. Its own names are marked as taken."""
