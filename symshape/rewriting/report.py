@@ -27,8 +27,7 @@ from symshape.rewriting.ir.value_info import declared_dims
 from symshape.rewriting.preserving import Options
 from symshape.rewriting.simplifying import Simplified, run_rounds
 
-# How many facts are tested for being needed. Each test costs a round or two.
-_MAX_TRIALS = 12
+_MAX_TRIALS = 12  # How many facts are tested for being needed. Each test costs a round or two.
 
 
 @frozen
@@ -154,10 +153,7 @@ class _Reasons:
 
     @functools.cached_property
     def _by_specification(self) -> GraphFacts:
-        """The facts that `symshape infer` finds.
-
-        Its rules are less cautious than the simplifier's.
-        """
+        """The facts that `symshape infer` finds, with less cautious rules than the simplifier."""
         with suppress(ss.ShapeError):
             return self._result.premises.infer_by_specification(
                 self._result.model, ss.GraphBuilder()

@@ -42,13 +42,12 @@ from symshape.rewriting.cutting.ends import (
 )
 from symshape.rewriting.cutting.pushing import with_slices
 from symshape.rewriting.cutting.selections import Cut, listed, read_cut
+from symshape.rewriting.declared_shapes import only_fixes_dims, with_true_annotations
 from symshape.rewriting.interface import (
     Premises,
     apply_declarations,
     inputs_as_declared,
     inputs_of,
-    only_fixes_dims,
-    with_true_annotations,
 )
 from symshape.rewriting.ir.constants import FIRST_INTEGER_CONSTANT
 from symshape.rewriting.ir.graph import OnnxModel, OnnxNode

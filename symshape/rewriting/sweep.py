@@ -389,7 +389,7 @@ class _Sweep:
         return name
 
     def _is_true_of(self, declared: ValueInfoProto, name: str) -> bool:
-        """Whether a value is proven to have the numbers and the inputs' dims that are declared."""
+        """Whether each declared size that is a number or an input's dim is proven for a value."""
         dims = {size for value in self._root.graph.inputs for size in declared_dims(value) or ()}
         sizes = zip_longest(declared_dims(declared) or (), self._facts.shape(name) or ())
         claims = ((a, b) for a, b in sizes if isinstance(a, int) or (a and a in dims))

@@ -286,3 +286,20 @@ def test_an_illegal_size_names_the_nearest_ones_however_it_is_given(function, gi
     with pytest.raises(ss.ShapeError, match="nearest sizes that work: 8, 12") as caught:
         function(original, **given)
     assert (caught.value.condition, caught.value.nearest) == ("n % 4 == 0", {"n": [8, 12]})
+
+
+@pytest.mark.parametrize("past", [0, 1, 2])
+def test_a_name_does_not_fix_a_size_that_the_nodes_leave_free(past):
+    original = model("""g (float[past] cache, float[t] mask) => (float[?] y)
+        { y = Concat<axis=0>(cache, mask) }""")
+    original.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "past + 1"
+    simple = simplify_onnx(original, assume=f"past == {past}")
+    feeds = {"cache": np.ones(past, "f4"), "mask": np.ones(5, "f4")}
+    assert next(sessions(simple)).run(None, feeds)[0].shape == (past + 5,)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint64", "double"])
+def test_a_fact_on_a_scalar_of_another_dtype_says_which_can_be_set(dtype):
+    original = model(f"g ({dtype} k) => (float y) {{ y = Cast<to = 1>(k) }}")
+    with pytest.raises(ss.ShapeError, match=r"the input 'k' is \w+\[\], but only .* int64 or bool"):
+        simplify_onnx(original, assume="k == 1")

@@ -24,11 +24,12 @@ from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.analysis.inference import new_builder
 from symshape.rewriting.batch.following import BatchPropagator
 from symshape.rewriting.batch.layout import Position
-from symshape.rewriting.interface import Premises, without_sizes
+from symshape.rewriting.declared_shapes import without_sizes
+from symshape.rewriting.interface import Premises
 from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel
 from symshape.rewriting.ir.value_info import DeclaredSize, declared_dims, with_dims
 
-_MAX_ATTEMPTS = 32  # other choices of an input's batch axis; each walks the whole graph
+_MAX_ATTEMPTS = 32  # How many other batch axes are tried for inputs. Each walks the whole graph.
 _OLDEST_OPSET = 8  # This is the first opset that has Expand.
 _SETS_SIZES = ("Reshape", "Flatten", "Resize", "Slice")
 
@@ -57,10 +58,8 @@ def size_held_by_constants(graph: OnnxGraph, facts: GraphFacts, name: str) -> in
     for node in graph.nodes:
         if node.kind in _SETS_SIZES and leading(node.inputs[0]) == batch:
             sizes.append(leading(node.outputs[0]))
-    for tensor, value in (
-        *zip(graph.results, graph.outputs, strict=True),
-        *graph.value_info.items(),
-    ):
+    outputs = zip(graph.results, graph.outputs, strict=True)
+    for tensor, value in (*outputs, *graph.value_info.items()):
         pairs = zip(declared_dims(value) or (), facts.shape(tensor) or (), strict=False)
         sizes += [number for number, size in pairs if isinstance(number, int) and size == batch]
     return next(filter(None, map(greatest, sizes)), None)
@@ -213,7 +212,7 @@ def _unproven(
         return
     steps = flow.ancestors(freed.graph.results)
     locality = Locality(flow, batch, steps)
-    obstacles = [*_obstacles(locality, steps, is_followed=positions is not None)]
+    obstacles = [*_obstacles(locality, steps, was_static=positions is not None)]
     yield from dict.fromkeys(map(str, obstacles))
     for value, result in zip(freed.graph.outputs, freed.graph.results, strict=True):
         state = locality.state(result)
@@ -226,23 +225,25 @@ def _unproven(
             yield f"the output {value.name!r}: it is not proven to hold one item after another"
 
 
-def _obstacles(locality: Locality, steps: Sequence[Step], is_followed: bool) -> Iterator[Obstacle]:
+def _obstacles(locality: Locality, steps: Sequence[Step], was_static: bool) -> Iterator[Obstacle]:
     """The nodes that do not compute each item by itself.
 
-    If the batch `is_followed`, no node reads a window of items, and no unknown one reads any.
+    If the model `was_static`, freeing its batch has already refused each node that reads a window
+    of items, and each one without a rule that reads any.
     """
     for step in steps:
-        if step.pattern.access.is_random and step.pattern.has_rule:
+        is_random = step.pattern.access.is_random
+        if is_random and step.pattern.has_rule:
             # Each item is meant to draw its own random numbers.
             if not isinstance(locality.state(step.name), Place):
                 yield Obstacle(step.node, "draws numbers that all items share")
-        elif step.name in locality.obstacles and not (
-            is_followed and step.pattern.access.is_random
-        ):
+        elif step.name in locality.obstacles and not (was_static and is_random):
             yield locality.obstacles[step.name]
-    reshapes, batch = {id(x.node) for x in steps if x.pattern.access.is_reshape}, locality.dim
-    for stage in () if is_followed else locality.stages:
+    if was_static:
+        return
+    reshapes = {id(step.node) for step in steps if step.pattern.access.is_reshape}
+    for stage in locality.stages:
         is_in_place = id(stage.node) in reshapes or all(x == IN_PLACE for _, x in stage.sources)
-        is_even = locality.flow.facts.holds(eq(stage.size % batch, 0))
+        is_even = locality.flow.facts.holds(eq(stage.size % locality.dim, 0))
         if stage.node is not None and not (is_in_place and is_even):
             yield Obstacle(stage.node, "moves items, or reads their neighbours")

@@ -205,10 +205,10 @@ class _Comparer:
     batch: _Batch
     draws: bool  # Whether the models draw random numbers.
     cut: Cut | None
-    # It checks the inner tensors against what the user declared of them.
+    # If the model starts at inner tensors, this checks them against the user's shapes and facts.
     accepts: ss.Program | None
     bodies: Mapping[str, str]  # The original's subgraphs by path, each with one of its tensors.
-    probes: Probes  # They log those tensors.
+    probes: Probes  # These record which of those tensors a run computes.
 
     def run(self, generator: InputGenerator, sample: Sample, copies: int) -> OutputComparison:
         sizes, refusals = request_of(sample), []

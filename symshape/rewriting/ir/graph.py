@@ -156,7 +156,7 @@ class OnnxNode:
 
     @property
     def overwritten(self) -> list[str]:
-        """The inputs that onnxruntime changes in place: a BatchNormalization's, in training."""
+        """The statistics of a training BatchNormalization, which onnxruntime updates in place."""
         return self.inputs[3:] if self.kind == "BatchNormalization" and self.outputs[1:] else []
 
     @property
