@@ -246,3 +246,15 @@ def test_the_offline_optimiser_takes_a_result_in_memory():
     original.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(4, dtype="f4"), "w"))
     optimised = optimizer.optimize_model(simplify_onnx(original), opt_level=1).model
     assert operators(optimised) == ["MatMul", "Reshape", "Resize"]
+
+
+def test_a_gradient_in_each_branch_names_that_branchs_values():
+    branch = """b () => (float[2] dx) { r = Relu(x)  p = Mul(r, r)
+        dx = ai.onnx.preview.training.Gradient<xs = ["r"], y = "p">(r) }"""
+    original = model(f"""g (float[2] x, bool c) => (float[2] y)
+        {{ y = If(c) <then_branch = {branch}, else_branch = {branch}> }}""")
+    original.opset_import.add(domain="ai.onnx.preview.training", version=1)
+    for attribute in checked(original).graph.node[0].attribute:
+        relu, product, gradient = attribute.g.node
+        named = {a.name: a.s.decode() or a.strings[0].decode() for a in gradient.attribute}
+        assert named == {"xs": relu.output[0], "y": product.output[0]}

@@ -15,7 +15,14 @@ from symshape.engine.ir.types import MAX_ELEMENTS
 from symshape.frontends.onnx.inputs import FIRST_IR_WITH_DEFAULTS
 from symshape.frontends.onnx.structure import GraphOrFunction, opsets_of, subgraphs_of
 from symshape.rewriting.ir.constants import Constant
-from symshape.rewriting.ir.graph import Initializer, OnnxGraph, OnnxModel, OnnxNode, kind_of
+from symshape.rewriting.ir.graph import (
+    GRADIENT,
+    Initializer,
+    OnnxGraph,
+    OnnxModel,
+    OnnxNode,
+    kind_of,
+)
 from symshape.rewriting.ir.reading import names_defined_in, renamed_annotation
 from symshape.rewriting.ir.value_info import with_name
 
@@ -226,7 +233,13 @@ def _rename_shards(old: onnx.NodeProto, new: onnx.NodeProto) -> None:
 
 
 def _rename_inside(node: onnx.NodeProto, names: Mapping[str, str]) -> None:
-    """Rename the outer values that a node's subgraphs read."""
+    """Rename the outer values that a node's subgraphs read, or that a Gradient names."""
+    if kind_of(node.domain, node.op_type) == GRADIENT:
+        encoded = {old.encode(): new.encode() for old, new in names.items()}
+        for attribute in node.attribute:
+            attribute.strings[:] = [encoded.get(name, name) for name in attribute.strings]
+            if attribute.s in encoded:
+                attribute.s = encoded[attribute.s]
     for graph in subgraphs_of(node):
         own = names_defined_in(graph)
         free = {old: new for old, new in names.items() if old not in own}
