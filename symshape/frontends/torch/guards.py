@@ -7,12 +7,11 @@ by its path in the arguments of `forward`. The source is parsed here, and never 
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from symshape.algebra import (
     Cond,
     Dim,
-    GuardError,
     Int,
     Scalar,
     ShapeError,
@@ -20,6 +19,7 @@ from symshape.algebra import (
     all_of,
     eq,
     maximum,
+    negate,
     parse,
     prod,
     variables_of,
@@ -38,6 +38,10 @@ _FUNCTIONS = {
 }  # fmt: skip
 # A guard has one of these only if an example input was a part of a larger tensor.
 _ON_MEMORY = ("._base.", ".stride(", ".storage_offset(")
+_NEEDS_A_SLICE = (
+    "the program takes only a part of a larger tensor that meets {!r}, which is not checked; to "
+    "take contiguous inputs, export it with a clone() of the example"
+)
 
 
 def state_guards(
@@ -49,8 +53,17 @@ def state_guards(
 ) -> None:
     """`inputs` are the user's, in the graph's order. `example` has the value of each size in them.
 
-    A guard without a formula is known to hold only for the example, so it fixes its sizes.
+    A guard without a formula is known to hold only for the example, so it fixes its sizes. One that
+    only a part of a larger tensor meets says nothing about sizes, so it becomes a diagnostic.
     """
+
+    def note(message: str, label: str) -> None:
+        op = helper_op(builder.engine.rules, setting, "python::unread_guard", printable(message))
+        builder.extend([Node(op, (), (), label)])
+
+    def as_in_example(sizes: Container[Dim]) -> Truth:
+        return all_of(eq(size, example[size]) for size in example if size in sizes)
+
     numbers = _numbers_in(_by_path(program, inputs))
     for index, source in enumerate(dict.fromkeys(program.guards)):
         label, reader = f"torch.export:{index}", _GuardReader(numbers)
@@ -58,20 +71,18 @@ def state_guards(
             # Only a view has a base.
             condition = False if "._base." in source else reader.condition(source)
         except ShapeError as error:
-            message = printable(f"cannot read export's guard {source!r}: {error}")
+            message = f"cannot read export's guard {source!r}: {error}"
             sizes = _sizes_behind(reader.sizes, inputs)
             if not sizes <= example.keys():
-                raise ShapeError(message) from None
-            note = f"{message}; its sizes are fixed to those of the example"
-            op = helper_op(builder.engine.rules, setting, "python::unread_guard", note)
-            builder.extend([Node(op, (), (), label)])
-            condition = all_of(eq(size, example[size]) for size in example if size in sizes)
-        if any(part in source for part in _ON_MEMORY) and builder.facts.prove(condition) is False:
-            raise GuardError(
-                f"no contiguous input meets export's guard {source!r}. An example input was a "
-                "part of a larger tensor; export again with a clone() of it"
-            )
-        if condition is not True:
+                raise ShapeError(printable(message)) from None
+            note(f"{message}; its sizes are fixed to those of the example", label)
+            condition = as_in_example(sizes)
+        is_on_memory = any(part in source for part in _ON_MEMORY)
+        if is_on_memory and builder.facts.holds(
+            negate(all_of([as_in_example(example), condition]))
+        ):
+            note(_NEEDS_A_SLICE.format(source), label)
+        elif condition is not True:
             builder.guard(condition, label)
 
 
@@ -111,7 +122,7 @@ def _by_path(program: ExportedGraph, inputs: Sequence[Value]) -> dict[KeyPath, V
 
 
 def _numbers_in(inputs: Mapping[KeyPath, Value]) -> dict[KeyPath, Scalar]:
-    """The numbers that a guard may read. A request stands for contiguous tensors."""
+    """The numbers that a guard may read, with the strides of contiguous tensors."""
     numbers: dict[KeyPath, Scalar] = {}
     for path, x in inputs.items():
         if isinstance(x, TensorType):

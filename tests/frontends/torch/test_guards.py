@@ -98,16 +98,18 @@ def test_a_guard_without_a_formula_fixes_only_its_own_sizes(test, tmp_path):
     [
         (lambda x: x + 1, torch.ones(6, 10)[:, :7]),
         (lambda x: x + 1, torch.ones(3, 6, 7)[:, :4]),
+        (lambda x: torch.nn.functional.linear(x, torch.ones(4, 8)), torch.ones(3, 9, 8)[:, :-2]),
         (lambda x: x[:2] if x.storage_offset() > 8 else x + 1, torch.ones(6, 7)[2:]),
     ],
 )
-def test_a_program_that_takes_no_contiguous_input_is_refused(function, example):
+def test_a_program_that_takes_only_slices_has_shapes_and_says_so(function, example):
     dims = ({0: Dim.AUTO, 1: Dim.AUTO},)
     program = export(function, example, dims=dims)
     with pytest.raises((AssertionError, AttributeError)):
         program.module()(torch.ones(example.shape))
-    with pytest.raises(ss.GuardError, match="clone"):
-        ss.from_torch(program)
+    engine = ss.from_torch(program)
+    assert answer(engine, {"x": tuple(example.shape)}) == truth(program.module(), example)
+    assert engine.diagnostics and all("clone()" in note.message for note in engine.diagnostics)
     assert not ss.from_torch(export(function, example.clone(), dims=dims)).diagnostics
 
 
