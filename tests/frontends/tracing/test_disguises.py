@@ -220,3 +220,39 @@ def test_made_up_data_refute_nothing():
 def test_a_claim_that_float32_breaks_at_large_sizes_does_not_pass():
     with pytest.raises((ss.ShapeError, ss.UndecidedError)):
         ss.check_shapes(lambda x: torch.zeros(torch.tensor(len(x)).float().long()), "n", "n")
+
+
+def truncated_on_write(x):
+    sizes = np.array(x.shape)
+    sizes[0] = sizes[0] * 0.5
+    return x.new_zeros(int(sizes[0] * 2))
+
+
+def halved_in_place(x):
+    sizes = np.asarray([len(x), 4])
+    sizes //= 2
+    return x.new_zeros(sizes.tolist())
+
+
+@pytest.mark.parametrize(
+    ("function", "is_general"),
+    [
+        (lambda x: x[1:] if np.array(x.shape).dtype == np.int64 else x, True),
+        (lambda x: x[1:] if np.array([len(x), 0.5])[:1].dtype == np.float64 else x, True),
+        (lambda x: x.new_zeros(tuple(np.array(x.shape) // 2 + 1)), True),
+        (lambda x: x.new_zeros(np.array([len(x), 3]).prod()), True),
+        (lambda x: x.new_zeros(np.prod(np.array([len(x), 3]))), True),
+        (truncated_on_write, True),
+        (lambda x: x[: torch.from_numpy(np.array([len(x), 3])[1:] * 2).item()], True),
+        (halved_in_place, False),
+        (lambda x: x.new_zeros(tuple(np.ceil(np.array(x.shape) / 4).astype(int))), False),
+        (lambda x: x.new_zeros(tuple(np.round(np.array(x.shape) * 0.7).astype(int))), False),
+        (lambda x: x[: int(np.sqrt(np.array(x.shape)).mean())], False),
+    ],
+)
+def test_an_array_of_sizes_acts_as_one_of_numbers(function, is_general):
+    trace = ss.trace(function, "n", example={"n": 7})
+    assert is_general == (not trace.guards)
+    for n in (1, 7, 10):
+        other = trace.at(n=n)
+        assert other.engine.compile()(n=n)[other.outputs.name] == function(torch.ones(n)).shape

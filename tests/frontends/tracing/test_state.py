@@ -264,3 +264,24 @@ def test_dynamo_keeps_no_replacement_if_a_trace_imports_it(monkeypatch):
 
     ss.trace(function, "n", library="torch")
     assert torch.compiler.is_compiling in table()
+
+
+def test_verify_does_not_rewind_the_draws_of_another_thread():
+    drawn = []
+
+    def noisy(x):
+        if not torch.compiler.is_compiling():
+            with ThreadPoolExecutor() as pool:
+                drawn.append(pool.submit(torch.rand, 1).result())
+        torch.manual_seed(1)
+        noise = torch.randn_like(x) + torch.rand(x.shape) + torch.randint(5, x.shape)
+        noise += torch.randperm(len(x)) + torch.bernoulli(x, 0.5) + torch.normal(x, 1.0)
+        noise += torch.poisson(x) + torch.randint_like(x, 1, 4) + torch.multinomial(x + 1, 1)
+        return nn.functional.dropout(noise) + nn.functional.rrelu(x, training=True)
+
+    trace = ss.trace(noisy, "n")
+    torch.manual_seed(0)
+    trace.verify(count=2)
+    drawn.append(torch.rand(1))
+    torch.manual_seed(0)
+    assert drawn == [torch.rand(1) for _ in range(3)]

@@ -1,4 +1,4 @@
-"""Undoes what a real run, as for `verify`, does to weights, gradients and the random state."""
+"""Keeps a real run, as for `verify`, from changing weights, gradients and the random state."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 
 from symshape.frontends.torch.schemas import operator_info
+from symshape.frontends.tracing.introspection.patches import Function, patched
 from symshape.frontends.tracing.torch import internals
 from symshape.frontends.tracing.torch.internals import Args, Kwargs, tensors_in
 
@@ -20,8 +21,44 @@ _MAX_COPIED_ELEMENTS = 1 << 20  # Copying all larger parameters could double a m
 
 
 @contextmanager
-def weights_restored(weights: Sequence[Tensor], device: torch.device) -> Iterator[None]:
-    """Restore the random state and the weights. A large parameter is saved only before a write."""
+def own_random_state(device: torch.device) -> Iterator[None]:
+    """Make this thread draw from a generator of its own, and ignore `manual_seed`.
+
+    Restoring torch's generator afterwards would make other threads repeat their numbers.
+    """
+    generator = torch.Generator("cpu" if device.type == "meta" else device)
+
+    def draw(func: OpOverload, args: Args, kwargs: Kwargs) -> object:
+        if _lacks_generator(func, args, kwargs):
+            tensors = tensors_in(args)
+            place = kwargs.get("device") or (tensors[0].device if tensors else torch.device("cpu"))
+            if place.type == generator.device.type:
+                return func.overloadpacket(*args, **{**kwargs, "generator": generator})
+        return func(*args, **kwargs)
+
+    def ignore_seed(original: Function) -> Function:
+        return lambda seed: generator
+
+    with (
+        patched((owner, "manual_seed", ignore_seed) for owner in (torch, torch.random)),
+        internals.DispatchMode(draw),
+    ):
+        yield
+
+
+def _lacks_generator(func: OpOverload, args: Args, kwargs: Kwargs) -> bool:
+    """Whether a call draws from torch's generator, although its operator accepts another."""
+    if torch.Tag.nondeterministic_seeded not in getattr(func, "tags", ()):
+        return False
+    if any(isinstance(argument, torch.Generator) for argument in (*args, *kwargs.values())):
+        return False
+    packet = func.overloadpacket
+    return any("generator" in str(getattr(packet, name)._schema) for name in packet.overloads())
+
+
+@contextmanager
+def weights_restored(weights: Sequence[Tensor]) -> Iterator[None]:
+    """Restore the weights afterwards. A large parameter is saved only before a write."""
     originals = [(weight, weight.data) for weight in weights]
     saved: list[tuple[Tensor, Tensor]] = []
     unsaved: dict[int, list[Tensor]] = {}  # by the address of their storage
@@ -40,10 +77,7 @@ def weights_restored(weights: Sequence[Tensor], device: torch.device) -> Iterato
         return func(*args, **kwargs)
 
     try:
-        with (
-            torch.random.fork_rng([device] if device.type == "cuda" else []),
-            internals.DispatchMode(save_targets) if unsaved else nullcontext(),
-        ):
+        with internals.DispatchMode(save_targets) if unsaved else nullcontext():
             yield
     finally:
         for weight, data in originals:

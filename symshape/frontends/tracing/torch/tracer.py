@@ -48,9 +48,14 @@ from symshape.frontends.tracing.torch.intercepting.operators import Recorder
 from symshape.frontends.tracing.torch.internals import Args, Kwargs, tensors_in
 from symshape.frontends.tracing.torch.joins import JoinedTensors, cond_by, merged_cond, plain_cond
 from symshape.frontends.tracing.torch.modules import Given, ModuleTracker
-from symshape.frontends.tracing.torch.restoring import training_undone, weights_restored
+from symshape.frontends.tracing.torch.restoring import (
+    own_random_state,
+    training_undone,
+    weights_restored,
+)
 from symshape.frontends.tracing.torch.training.autograd import AutogradMode
 from symshape.frontends.tracing.torch.transformers import needless_masks_skipped, with_caches
+from symshape.frontends.tracing.torch.values.arrays import arrays_of_sizes
 from symshape.frontends.tracing.torch.values.numbers import (
     SYMBOLIC_NUMBERS,
     UnhashableError,
@@ -172,6 +177,7 @@ class TorchTracer:
             *_as_if_fused(lambda: fused.append(recording.builder.step_count)),
             *cond_by(partial(merged_cond, recording)),
             *math_on_sizes(),
+            *arrays_of_sizes(),
             _DEFINITENESS_ASSUMED,
             _gpu_autocast_watched(lambda: requests.append(True)),
             *(() if self._grad else [_transforms_refused(recording.path.refuse)]),
@@ -218,7 +224,8 @@ class TorchTracer:
                 device = torch.device("meta") if is_meta else modules.device
                 watcher.gpu = MissingGpu(device)
                 with (
-                    weights_restored(modules.weights, modules.device),
+                    own_random_state(modules.device),
+                    weights_restored(modules.weights),
                     modules.watched(lambda name: None, on_return),
                     self._autocast_regions(),
                     training_undone() if self._grad else torch.no_grad(),

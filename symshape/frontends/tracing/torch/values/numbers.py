@@ -164,17 +164,18 @@ def math_on_sizes() -> list[Patch]:
         return number._numbers.box(number._numbers.calculate("sqrt", number.node.expr))
 
     def fixing(original: Function) -> Function:
-        return lambda *args, **kwargs: original(*map(_fixed, args), **kwargs)
+        return lambda *args, **kwargs: original(*map(fixed, args), **kwargs)
 
     return [
         (math, "sqrt", if_any_argument((_SymbolicNumber,), root)),
         (np, "arange", fixing),
         (np.random, "permutation", fixing),
-        writing_json(_SymbolicNumber, _fixed),
+        writing_json(_SymbolicNumber, fixed),
     ]
 
 
-def _fixed(value: Argument) -> Argument:
+def fixed(value: Argument) -> Argument:
+    """A symbolic number's value in the example, with a guard. Anything else stays as it is."""
     return value._value() if isinstance(value, _SymbolicNumber) else value
 
 
@@ -281,7 +282,7 @@ class _SymbolicNumber:
         elif is_plain and name in ("floor", "ceil") and isinstance(self, SymbolicFloat):
             result = getattr(math, name)(self) * 1.0
         else:
-            return getattr(ufunc, method)(*map(_fixed, inputs), **options)
+            return getattr(ufunc, method)(*map(fixed, inputs), **options)
         if isinstance(result, SymbolicFloat):
             numbers.from_numpy.add(formula_of(result))
         return result
