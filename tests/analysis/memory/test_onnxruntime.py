@@ -31,6 +31,9 @@ WIDE = "a = Concat<axis=1>(x, x) b = Exp(a) c = Mul(a, b) r, q = Split<axis=1, n
 GRAPHS = {
     "workspaces": "m = Greater(x, half) w = Where(m, x, half) y = Softmax<axis=0>(w)",
     "float16": "h = Cast<to=10>(x) a = Add(h, h) t = Transpose(a) b = Mul(t, t) y = Cast<to=1>(b)",
+    "expanded operator": "a = Neg(x) b = HardSwish(a) y = Neg(b)",
+    "hardmax": "y = Hardmax<axis=0>(x)",
+    "fourier": "s = Constant<value_ints=[1, -1, 1]>() r = Reshape(x, s) y = DFT(r)",
     "function": "u = local.F(x) y = local.F(u)",
     "branch": "m = ReduceMax<keepdims=0>(x) big = Greater(m, half) "
     f"y = If<then_branch = t() => ({ROWS} r) {{{WIDE}}}, "

@@ -11,7 +11,7 @@ from symshape.analysis.memory.onnxruntime.conversions import (
     widen_float16,
 )
 from symshape.analysis.memory.onnxruntime.fusions import fuse
-from symshape.analysis.memory.onnxruntime.graph import Kernel, KernelGraph, RuntimeTensor
+from symshape.analysis.memory.onnxruntime.graph import ABSENT, Kernel, KernelGraph, RuntimeTensor
 
 _RANDOM = {
     "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial",
@@ -76,7 +76,9 @@ def _does_nothing(kernel: Kernel) -> bool:
         return False
     if kernel.name == "Cast":
         return kernel.input(0).dtype == kernel.outputs[0].dtype
-    return kernel.name in ("Identity", "Dropout")
+    if kernel.name == "Dropout":  # Its third input says whether it is training.
+        return kernel.input(2) is ABSENT or kernel.input(2).elements == (False,)
+    return kernel.name == "Identity"
 
 
 def _is_foldable(kernel: Kernel) -> bool:

@@ -11,7 +11,12 @@ from attrs import define
 from symshape.analysis.memory.onnxruntime.graph import Kernel, KernelGraph, RuntimeTensor
 from symshape.analysis.memory.onnxruntime.labels import Labels
 from symshape.analysis.memory.onnxruntime.reading import ITEM_OVERHEAD
-from symshape.analysis.memory.onnxruntime.workspaces import ALLOCATE_LAST, arena_blocks, heap_bytes
+from symshape.analysis.memory.onnxruntime.workspaces import (
+    ALLOCATE_LAST,
+    arena_blocks,
+    heap_bytes,
+    inner_tensors,
+)
 
 _MAX_BLOCKS = 64  # Many small blocks are replayed as this many larger ones.
 _VIEWS = {
@@ -92,9 +97,9 @@ class _AllocationPlanner:
     def _step(self, kernel: Kernel) -> KernelRun:
         workspace = arena_blocks(kernel, self._threads) + _trip_results(kernel)
         bodies = [self._body(kernel, body) for body in kernel.bodies if body.runs]
-        step = KernelRun(
-            [], workspace, kernel.name in ALLOCATE_LAST, heap_bytes(kernel), bodies, []
-        )
+        inner = [ArenaBuffer(nbytes, True) for nbytes in inner_tensors(kernel, self._threads)]
+        allocates_last = kernel.name in ALLOCATE_LAST
+        step = KernelRun([*inner], workspace, allocates_last, heap_bytes(kernel), bodies, inner)
         for tensor in kernel.outputs:
             if buffer := self._buffer_for(tensor, kernel, step):
                 self._buffers[tensor] = buffer
@@ -114,7 +119,9 @@ class _AllocationPlanner:
         ).schedule
         inside.repeats = is_loop
         made = (tensor for inner in body.kernels for tensor in inner.outputs)
-        inside.grows = is_loop and any(t.formulas is None and not t.is_sequence for t in made)
+        inside.grows = is_loop and any(
+            t.formulas is None and t.nbytes and not t.is_sequence for t in made
+        )
         return inside
 
     def _buffer_for(

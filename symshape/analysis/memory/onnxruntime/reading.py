@@ -86,7 +86,7 @@ class KernelReader:
                 results = self._inline(graph, frames[0], inputs)
                 tensors.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
                 continue
-            if graph.runs and op.dialect and not is_modelled(_domain(op), op.name):
+            if graph.runs and op.dialect and not is_modelled(_domain(op), op.name, len(inputs)):
                 self.unknown[node.title] = f"the workspace of {op.name} is not known"
             outputs = [tensors[name] for name in node.outputs if name in tensors]
             bodies = [self._body(frame, tensors, graph.runs) for frame in frames]

@@ -5,7 +5,7 @@ Most of it comes from the session's arena, which keeps it. The rest is on the he
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import prod
 from typing import TypeAlias
 
@@ -19,7 +19,7 @@ _CONV_BYTES_PER_THREAD = 1 << 16  # MLAS unfolds an image in slices of this size
 _ATTENTION_BYTES_PER_THREAD = 1 << 20  # Tiled attention fills a core's second-level cache.
 
 # These take their workspace before they allocate their outputs.
-ALLOCATE_LAST = {"Where", "Einsum", "HardSwish", "Mish", "Swish", "GroupNormalization"}
+ALLOCATE_LAST = {"Where", "Einsum"}
 
 
 def _indices(count: int) -> int:
@@ -61,6 +61,31 @@ def _softmax(kernel: Kernel, _: int) -> list[int]:
     """Any other axis than the last is transposed to the end and back."""
     x = kernel.input(0)
     return [] if kernel.integer("axis", -1) in (-1, len(x.shape) - 1) else [x.nbytes] * 2
+
+
+def _fourier(kernel: Kernel, _: int) -> list[int]:
+    """Any length but a power of two is a convolution, of up to four times as many elements."""
+    x, result = kernel.input(0), kernel.outputs[0]
+    lengths = (*x.shape[:-1], *result.shape[:-1])
+    if kernel.name == "STFT":  # Its result may hold only half of a frame's frequencies.
+        lengths = (2 * result.shape[-2],) if result.shape else ()
+    padded = 1 << (2 * max(lengths, default=0)).bit_length()
+    return [result.nbytes, *[2 * padded * x.dtype.itemsize] * 7]
+
+
+def _scan(kernel: Kernel, _: int) -> list[int]:
+    """To scan along any other axis than the first, it transposes its inputs or its outputs."""
+    sides = {"scan_input_axes": kernel.inputs, "scan_output_axes": kernel.outputs}
+    moved = [
+        name for name in sides if isinstance(axes := kernel.attrs.get(name), Iterable) and any(axes)
+    ]
+    return [tensor.nbytes for name in moved for tensor in sides[name]]
+
+
+def _center_crop_pad(kernel: Kernel, _: int) -> list[int]:
+    """It pads before it crops."""
+    x, result = kernel.input(0), kernel.outputs[0]
+    return [prod(map(max, x.shape, result.shape)) * x.dtype.itemsize]
 
 
 def _variadic(kernel: Kernel, _: int) -> list[int]:
@@ -151,6 +176,10 @@ _IN_ARENA: dict[str, _Blocks] = {
     "Einsum": _einsum,
     "Softmax": _softmax,
     "LogSoftmax": _softmax,
+    "Hardmax": _softmax,
+    "DFT": _fourier,
+    "STFT": _fourier,
+    "Scan": _scan,
     "Where": _output_copies(2),
     "LRN": _output_copies(2),
     "BiasGelu": _output_copies(1),
@@ -164,13 +193,19 @@ _IN_ARENA: dict[str, _Blocks] = {
     **dict.fromkeys(
         ("Attention", "QAttention", "MultiHeadAttention", "GroupQueryAttention"), _attention
     ),
-    # These have no kernel. They are expanded into several, whose results take this memory.
+}
+
+# These have no kernel. They are expanded into several, whose results take this memory.
+_EXPANDED: dict[str, _Blocks] = {
     "HardSwish": _output_copies(1),
     "Mish": _output_copies(2),
     "Swish": _output_copies(2),
     "GroupNormalization": _output_copies(3),
     "MeanVarianceNormalization": _output_copies(3),
-    "SoftmaxCrossEntropyLoss": lambda k, _: [k.input(0).nbytes] * 3,
+    "Bernoulli": lambda k, _: [k.input(0).nbytes] * 2,
+    "CenterCropPad": _center_crop_pad,
+    "NegativeLogLikelihoodLoss": lambda k, _: [k.input(1).nbytes] * 5,
+    "SoftmaxCrossEntropyLoss": lambda k, _: [k.input(0).nbytes] * 3 + [k.input(1).nbytes] * 5,
 }
 
 
@@ -197,7 +232,16 @@ def _expand_offsets(kernel: Kernel) -> int:
     return _indices(prod(source))
 
 
+def _reduction_offsets(kernel: Kernel) -> int:
+    """If reduced and kept axes alternate, it lists the offset of each run of either kind."""
+    x, kept = kernel.input(0), kernel.outputs[0].size
+    return _indices((x.size // kept + kept) // 2) if len(x.shape) > 2 and kept > 1 else 0
+
+
+_REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSum", "LogSumExp", "SumSquare")
+
 _ON_HEAP: dict[str, Callable[[Kernel], int]] = {
+    **{f"Reduce{kind}": _reduction_offsets for kind in _REDUCTIONS},
     "MatMul": _matmul_tables,
     "FusedMatMul": _matmul_tables,
     "Resize": _resize_tables,
@@ -211,6 +255,8 @@ _ON_HEAP: dict[str, Callable[[Kernel], int]] = {
     "TopK": lambda k: _indices(max(k.input(0).shape, default=0)),
     "Unique": lambda k: _indices(20 * k.input(0).size),
     "NonMaxSuppression": lambda k: _indices(k.input(0).size + k.outputs[0].size),
+    "Dropout": lambda k: k.input(0).size,
+    "AffineGrid": lambda k: 5 * prod(k.outputs[0].shape[1:]) * _FLOAT_BYTES,
     "GridSample": lambda k: _indices(4 * k.input(1).size),
 }
 
@@ -224,7 +270,9 @@ _WITHOUT_WORKSPACE = {
 }  # fmt: skip
 
 
-def is_modelled(domain: str, name: str) -> bool:
+def is_modelled(domain: str, name: str, input_count: int) -> bool:
+    if name == "Einsum":  # The product of two operands may be larger than any input or output.
+        return input_count <= 2
     if domain == "com.microsoft":
         return name in _IN_ARENA or name in _ON_HEAP or name in _WITHOUT_WORKSPACE
     return domain in ("ai.onnx", "com.microsoft.nchwc")
@@ -233,6 +281,12 @@ def is_modelled(domain: str, name: str) -> bool:
 def arena_blocks(kernel: Kernel, threads: int) -> list[int]:
     """The size of each block that a kernel takes from the arena while it runs."""
     blocks = _IN_ARENA.get(kernel.name)
+    return blocks(kernel, threads) if blocks and kernel.outputs else []
+
+
+def inner_tensors(kernel: Kernel, threads: int) -> list[int]:
+    """The size of each tensor between the kernels that an operator is expanded into."""
+    blocks = _EXPANDED.get(kernel.name)
     return blocks(kernel, threads) if blocks and kernel.outputs else []
 
 

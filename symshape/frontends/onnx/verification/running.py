@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -96,11 +96,12 @@ class Runtime:
         if not _STATUS.exists():
             raise OSError("measuring a process's memory needs Linux")
         # The feeds are sent only once the session is open, as a server receives them.
-        before = self._call(partial(_open_default, path))
-        if isinstance(before, str):
-            return before
-        peak = self._call(partial(_serve, path, feeds))
-        return peak if isinstance(peak, str) else peak - before
+        opened = self._call(partial(_open_default, path))
+        if isinstance(opened, str):
+            return opened
+        before, loading = opened
+        serving = self._call(partial(_serve, path, feeds))
+        return serving if isinstance(serving, str) else max(loading, serving) - before
 
     def _call(self, job: Callable[[], Result]) -> Result | str:
         try:
@@ -141,14 +142,14 @@ def _run(session: Session, feeds: Feeds, reopen: bool) -> RunOutputs:
         return dict(zip(names, opened.run(names, {**weights, **feeds}, options), strict=True))
 
 
-def _open_default(path: Path) -> int:
-    """Open the file as a server does, and return the resident bytes from before that."""
+def _open_default(path: Path) -> tuple[int, int]:
+    """Open the file as a server does. Returns the resident bytes before that, and their peak."""
     import onnxruntime
 
     onnxruntime.set_default_logger_severity(_FATAL)
     before = _resident_bytes("VmRSS")
     _default_session(path)
-    return before
+    return before, _resident_bytes("VmHWM")
 
 
 @cache
@@ -159,7 +160,9 @@ def _default_session(path: Path) -> InferenceSession:
 
 
 def _serve(path: Path, feeds: Feeds) -> int:
-    """The peak of the resident bytes after a few requests."""
+    """The peak of the resident bytes during a few requests."""
+    with suppress(OSError):  # Reset the peak, since receiving the feeds held them twice.
+        _STATUS.with_name("clear_refs").write_text("5")
     for _ in range(_MEASURED_REQUESTS):
         with _time_limit() as options:
             _default_session(path).run(None, feeds, options)
