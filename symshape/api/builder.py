@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import inspect
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -29,10 +30,11 @@ from symshape.api.declaring import ShapeLike, declare_tensor, read_type
 from symshape.api.reasoning import condition_of
 from symshape.api.symbol_engine import Audit, FormulaSymbol, SymbolEngine
 from symshape.engine.core import statement
+from symshape.engine.ir import subgraphs_of
 from symshape.engine.ir.context import Context, InferenceResult, Node, Op, Subgraph, new_tuple
 from symshape.engine.ir.fallbacks import DeclaredOp, DeclaredType, MissingOp
 from symshape.engine.ir.graph import Graph
-from symshape.engine.ir.registry import signature_of
+from symshape.engine.ir.registry import Rule, signature_of
 from symshape.engine.ir.rule_op import RuleOp, Slot, map_arguments, sharing_key
 from symshape.engine.ir.scope import Range, Requirement, facts_of
 from symshape.engine.ir.types import MalformedError, TensorType, Value, dims_in, shape_text
@@ -86,7 +88,14 @@ class NodeWriter:
                     f"declared is a list with a shape for each output, not {declared!r}"
                 )
             op = DeclaredOp(op, tuple(map(self._declared, declared)))
-        self._add(new_tuple(Node, (op, names, made, label)))
+        try:
+            self._add(new_tuple(Node, (op, names, made, label)))
+        except (TypeError, AttributeError) as error:
+            found = self._find_rule(rule)
+            # In a user's own rule, or in a body, the traceback says more.
+            if found is None or not found.is_built_in or subgraphs_of(op):
+                raise
+            raise TypeError(_misuse(found, inputs, attrs, error)) from error
 
     def _attribute(self, names: list[str], leaf: object) -> object:
         """A symbol among the attributes is one more input of the node, so its name is added."""
@@ -233,6 +242,18 @@ def _layout(inputs: Inputs, names: list[str]) -> tuple[object, ...]:
         else:
             raise TypeError(f"inputs are names of values, not {entry!r}; pass that in attrs")
     return tuple(layout)
+
+
+def _misuse(
+    rule: Rule, inputs: Inputs, attrs: Mapping[str, object] | None, error: Exception
+) -> str:
+    """The message for arguments that a rule cannot take."""
+    signature = inspect.signature(rule.function)
+    _, *parameters = signature.parameters.values()
+    wanted = ", ".join(map(str, parameters)).replace("'", "")
+    given = f"the inputs {inputs!r}" + (f" and the attrs {[*attrs]}" if attrs else "")
+    hint = "; a sequence of tensors is one inner list of names" * ("Sequence[TensorType" in wanted)
+    return f"{rule.name} cannot take {given}: {error}\n  it takes ({wanted}){hint}"
 
 
 def _slots(layout: object) -> list[object]:

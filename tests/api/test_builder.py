@@ -222,3 +222,18 @@ def test_symbols_may_stand_in_constants_and_in_declared_types():
     builder.node("vendor_op", ["x"], "z", declared=[ss.TensorType([n + 1], "int8")])
     shapes = builder.engine.compile()(n=2)
     assert (shapes["y"], shapes["z"]) == ((3, 2), (3,))
+
+
+@pytest.mark.parametrize(
+    ("rule", "inputs", "attrs", "wanted"),
+    [
+        ("einsum", ["x", "x"], {"equation": "ab,ab"}, "one inner list of names"),
+        ("concat", ["x"], {"axis": 0}, "one inner list of names"),
+        ("matmul", [["x"], "x"], None, "a: TensorType, b: TensorType"),
+    ],
+)
+def test_arguments_that_a_rule_cannot_take_are_named(rule, inputs, attrs, wanted):
+    builder = ss.GraphBuilder()
+    builder.input("x", "a, a")
+    with pytest.raises(TypeError, match=f"(?s){rule} cannot take the inputs .*{wanted}"):
+        builder.node(rule, inputs, "y", attrs)
