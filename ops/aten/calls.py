@@ -29,6 +29,8 @@ from symshape.pickling import stored_as
 
 Variant: TypeAlias = Literal["plain", "in place", "out"]
 
+_TORCHS_OWN = ("aten::", "prims::", "profiler::")
+
 
 @stored_as("aten setting")
 class Setting(NamedTuple):
@@ -182,6 +184,15 @@ class AtenOp(Op):
     @property
     def is_trusted(self) -> bool:
         return self.operator.rule is None or self.operator.rule.is_built_in
+
+    @property
+    def hides_work(self) -> bool:
+        """Torch's own operators that return nothing only check, or work in place on elements."""
+        called = (part for part in (self.operator, *self.args) if isinstance(part, Operator))
+        return any(
+            part.rule is None and not part.returns and not part.name.startswith(_TORCHS_OWN)
+            for part in called
+        )
 
     def infer(self, op: Context, *inputs: Value) -> Outputs:
         if self.stale:

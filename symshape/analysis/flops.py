@@ -22,7 +22,7 @@ from symshape.symbols import IntSymbol, Operation
 
 Path: TypeAlias = "tuple[Truth, ...]"  # the conditions of the branches around an operation
 
-_STOPPING_A_RULE = ("no rule", "declared", "limit")  # kinds of diagnostic
+_UNCOUNTED = ("no rule", "declared", "limit")  # the diagnostics of a rule that did not finish
 
 
 def count_flops(engine: SymbolEngine) -> Flops:
@@ -139,11 +139,18 @@ def _gaps(specialization: Specialization) -> dict[int, str]:
     gaps = {}
     inferred = zip(specialization.nodes, specialization.results, strict=True)
     for index, (node, result) in enumerate(inferred):
-        if missing := [message for kind, message in result.notes if kind in _STOPPING_A_RULE]:
+        if missing := [message for kind, message in result.notes if kind in _UNCOUNTED]:
             gaps[index] = missing[0]
         elif _has_no_rank([specialization.values[name] for name in node.inputs], node, result):
             gaps[index] = "a rank is unknown"
+        elif hidden := [inner.op.name for inner in _within(node, result) if inner.op.hides_work]:
+            gaps[index] = f"no rule for {hidden[0]}"
     return gaps
+
+
+def _within(node: Node, result: InferenceResult) -> list[Node]:
+    """A node, and those of its subgraphs."""
+    return [node, *(inner for _, f in all_frames([node], [result]) for inner in f.body.nodes)]
 
 
 def _has_no_rank(inputs: list[Value], node: Node, result: InferenceResult) -> bool:

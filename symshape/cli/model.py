@@ -129,8 +129,9 @@ class FailedBuild:
 
 def is_torch(path: Path) -> bool:
     """Torch writes zip archives under any name, and no ONNX model begins as one does."""
-    if path.suffix.lower() == ".pt2" or not path.is_file():
-        return path.suffix.lower() == ".pt2"
+    is_named = path.suffix.lower() == ".pt2"
+    if is_named or not path.is_file():
+        return is_named
     with path.open("rb") as file:
         return file.read(4) == b"PK\x03\x04"
 

@@ -351,9 +351,8 @@ scratch("convolution_backward")(convolution.backward)
 """)  # fmt: skip
 def normalisation(call: Call, x: Layout) -> Dim:
     """A few statistics for each channel, of each item and of each thread."""
-    return (4 * prod(x.shape[:2]) + 2 * THREADS * prod(x.shape[1:2])) * max(
-        itemsize(x), SINGLE
-    ) + made_contiguous(call)
+    count = 4 * prod(x.shape[:2]) + 2 * THREADS * prod(x.shape[1:2])
+    return count * max(itemsize(x), SINGLE) + made_contiguous(call)
 
 
 @scratch("native_layer_norm_backward")

@@ -52,6 +52,10 @@ _KEEPING_ALL_LOSSES = {
 }
 # Of a complex tensor, these make a view that most kernels copy before they read it.
 _CONJUGATING = {f"aten::{name}" for name in ("conj", "_conj", "adjoint", "mH", "matrix_H")}
+_ON_A_GPU = (
+    "only a CPU's kernels are modelled; move the model there or to meta, or use the mode 'graph' "
+    "to count the tensors alone"
+)
 
 
 def optimizer_named(name: str) -> Optimizer:
@@ -69,14 +73,11 @@ def _uncounted_in(specialization: Specialization) -> Iterator[tuple[str, str]]:
     for node, result in zip(specialization.nodes, specialization.results, strict=True):
         op = node.op
         yield from ((node.title, text) for kind, text in result.notes if kind == "no rule")
-        # Torch's own operators that return nothing, such as `_foreach_add_`, work in place.
-        is_void = isinstance(op, AtenOp) and not op.operator.returns and op.operator.rule is None
-        is_custom = isinstance(op, DeclaredOp) or (is_void and not op.name.startswith("aten::"))
-        if is_custom or result.runs:
+        if isinstance(op, DeclaredOp) or op.hides_work or result.runs:
             yield node.title, f"the workspace of {op.name} is not known"
         uses_gpu |= isinstance(op, AtenOp) and op.setting.device not in ("cpu", "meta")
     if uses_gpu:
-        yield "the device", "only a CPU's kernels are modelled; move the model there, or to meta"
+        yield "the device", _ON_A_GPU
 
 
 class EagerLifetimes(Lifetimes):

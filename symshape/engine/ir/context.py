@@ -101,6 +101,11 @@ class Op:
         """Whether it never gives a negative size. Otherwise its output sizes are checked."""
         return True
 
+    @property
+    def hides_work(self) -> bool:
+        """Whether it needs no rule, as it returns nothing, and yet may compute anything."""
+        return False
+
     def infer(self, op: Context, *inputs: Value) -> Outputs:
         """The output, or a list of several."""
         raise NotImplementedError

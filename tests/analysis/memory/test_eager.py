@@ -252,6 +252,15 @@ def test_exported_memory_without_a_bound_is_unknown(function):
     assert ss.plan_memory(engine).usage().unknown
 
 
+def test_a_custom_operator_that_returns_nothing_has_unknown_flops_and_memory():
+    program = export(lambda x: smooth(y := -x) or y, torch.ones(8, 32), dims=(None,))
+    traced = ss.trace(lambda x: smooth(x) or x, "8, 32", library="torch").engine
+    for engine in (traced, *map(ss.from_torch, (program, program.run_decompositions({})))):
+        assert ss.plan_memory(engine).usage().unknown
+        with pytest.raises(ss.UndecidedError, match="no rule"):
+            ss.count_flops(engine).at()
+
+
 @pytest.mark.parametrize(
     "function", [lambda x: x.cuda() + 1, lambda x: copy.deepcopy(x[:1]), lambda x: (-x).resize_(1)]
 )
