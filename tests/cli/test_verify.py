@@ -224,3 +224,10 @@ def test_a_scan_is_not_run_without_items(verify, tmp_path):
         body = b (float[3] sum, float[3] row) => (float[3] more) { more = Add(sum, row) }>(z, x)"""
     status, out = verify(saved(model("float[n,3] x, float[3] z", nodes, "float[3] y"), tmp_path))
     assert status == 0 and "Not compared" not in out
+
+
+def test_an_input_that_is_too_large_to_make_up_is_refused(verify, tmp_path):
+    onnx.save(model("float[h,w] x", "y = Relu(x)"), path := tmp_path / "m.onnx")
+    status, out = verify(path, "--set", "h=1048576,w=1048576")
+    assert status == 1
+    assert "cannot make up 'x' of shape [1048576, 1048576]" in out

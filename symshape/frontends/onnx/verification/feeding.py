@@ -39,6 +39,7 @@ _ANY_SIZE = 2  # The size used for an unknown axis of a sequence's items.
 # A float input with at most this many elements is usually a scale, so it gets values near 1.
 _MAX_SETTINGS = 4
 _MAX_EDGES = 8  # The most samples that are added with one dim at 0 or 1.
+_MAX_ELEMENTS = 2**30  # of one generated input
 
 
 @frozen
@@ -147,6 +148,11 @@ class InputGenerator:
                     return [pattern.array(shape, dtype, random) for _ in range(length)]
                 case TensorType(dtype=dtype, dims=dims) if dtype is not None and dims is not None:
                     shape = [_size(size, sample) for size in dims]
+                    if math.prod(shape) > _MAX_ELEMENTS:
+                        raise ShapeError(
+                            f"cannot make up {name!r} of shape {shape}, which has over "
+                            f"{_MAX_ELEMENTS:,} elements; give smaller sizes with --set"
+                        )
                     elements = [evaluate(element, known) for element in declared.values or ()]
                     if elements and None not in elements:
                         return np.array(elements, dtype).reshape(shape)
