@@ -1,7 +1,7 @@
 """Adds barriers: nodes that change no value, but that onnxruntime cannot see through.
 
 Fixing a dim or removing a node shows onnxruntime more of a model than it saw in the original. In a
-few cases it then changes the results, or fails. Each function here handles one such case.
+few cases it then changes the results, fuses less, or fails. Each function here handles one case.
 """
 
 from __future__ import annotations
@@ -21,6 +21,9 @@ from symshape.rewriting.analysis.onnx_inference import OnnxInference
 from symshape.rewriting.analysis.quantisation import (
     DEQUANTISE,
     Requantisation,
+    becomes_uint8,
+    int8_constants,
+    int8_operands,
     mergeable,
     requantisations,
     values_given_quantisation,
@@ -124,6 +127,7 @@ class _OptimiserBarriers:
         self._kinds = {*_POOLS, *DEQUANTISE, *(_DISPUTED if self._may_fold_sizes else ())}
         if not self._kinds.isdisjoint(model.kinds):
             self._kinds.update(kind for kind, _ in model.functions)
+        self._int8 = int8_constants(model)
         self.calls: dict[FunctionKey, list[CallSite]] = defaultdict(list)
         self.has_changed = False
 
@@ -136,7 +140,7 @@ class _OptimiserBarriers:
 
     def _in_graph(self, root: Root, graph: OnnxGraph, facts: GraphFacts) -> OnnxGraph:
         merged = {each.quantise: each for each in self._newly_merged(graph, facts)}
-        quantised = values_given_quantisation(graph)
+        quantised, converted = values_given_quantisation(graph), self._newly_uint8(graph)
         nodes, constants = list[OnnxNode](), dict(graph.constants)
         for node in graph.nodes:
             new = [node]
@@ -147,6 +151,10 @@ class _OptimiserBarriers:
             elif node in merged:
                 copy = _barrier(self._model, "Sum", merged[node].earliest_input)
                 new = [copy, node.with_inputs([*copy.outputs, *node.inputs[1:]])]
+            elif node.input(0) in converted:  # A second reader, though dead, keeps its input int8.
+                reader = _barrier(self._model, "DequantizeLinear", *node.inputs, **node.attributes)
+                reader.proto.domain = node.proto.domain
+                new = [node, OnnxNode.from_proto(reader.proto)]
             elif node.kind in _POOLS and self._may_now_divide_by_zero(node, facts):
                 if is_static(shape := facts.shape(node.outputs[0]) or ()):
                     new, constants[node.outputs[0]] = [], Constant.of(np.zeros(shape, "float32"))
@@ -221,6 +229,26 @@ class _OptimiserBarriers:
             if not self._has_new_inputs or not each.depends_on_sizes(old)
         }
         return (each for each in found if each.quantise.outputs[0] not in unchanged)
+
+    def _newly_uint8(self, graph: OnnxGraph) -> set[str]:
+        """The int8 tensors whose conversion to uint8 would stop a fusion of the original."""
+        found = set()
+        for names in int8_operands(graph, self._int8):
+            converted = {x for x in names if becomes_uint8(graph, x, self._after.knows_shape)}
+            if converted and converted != {*names} and names[0] in self._fused_on_int8:
+                found |= converted
+        return found
+
+    @functools.cached_property
+    def _fused_on_int8(self) -> set[str]:
+        """The quantised results of the original's operators whose operands all stay int8."""
+        before, int8 = self._before, int8_constants(self._before.model)
+        return {
+            names[0]
+            for graph in before.model.graphs()
+            for names in int8_operands(graph, int8)
+            if not any(becomes_uint8(graph, name, before.knows_shape) for name in names)
+        }
 
     def _may_now_divide_by_zero(self, pool: OnnxNode, facts: GraphFacts) -> bool:
         """Whether onnxruntime may now use its kernel for blocks of channels, on an empty result.

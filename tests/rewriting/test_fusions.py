@@ -301,3 +301,34 @@ def test_quantised_groups_are_not_merged():
     simple = simplify_onnx(original)
     assert operators(simple) == operators(original)
     assert_same(original, simple)
+
+
+def on_int8(operation, reader, size="n"):
+    """onnxruntime leaves a tensor int8 if it has two uses. `c` has the output and `reader`."""
+    twin = "r = QuantizeLinear(x, s, z)  twin = DequantizeLinear(r, s, z)" * ("twin" in operation)
+    return model(f"""g (float[{size},4] x, float[1] low) => (float[?,4] c, float[?,?] y)
+        <float s = {{0.1}}, int8 z = {{0}}> {{ {twin}
+        p = QuantizeLinear(x, s, z)  a = DequantizeLinear(p, s, z)  b = {operation}
+        q = QuantizeLinear(b, s, z)  c = DequantizeLinear(q, s, z)  {reader} }}""")
+
+
+MEASURING = "size = Shape(c)  y = Expand(low, size)"
+
+
+@pytest.mark.parametrize("reader", [MEASURING, "dead = Neg(c)  y = Neg(x)"])
+@pytest.mark.parametrize("facts", [(), "n == 2"])
+@pytest.mark.parametrize("operation", ["Add(a, a)", "Concat<axis=0>(a, twin)"])
+def test_an_operand_that_loses_a_reader_stays_int8(in_a_session, operation, reader, facts):
+    original = on_int8(operation, reader)
+    fused = "QLinear" + re.match(r"\w+", operation)[0]
+    assert_fused(in_a_session, original, fused, assume=facts)
+    simple = simplify_onnx(original, assume=facts)
+    assert_same(original, simple, n=2)
+    onnx.checker.check_model(simple, full_check=True)
+    assert simplify_onnx(simple) == simple
+
+
+@pytest.mark.parametrize(("operation", "size"), [("Add(a, a)", 2), ("Sigmoid(a)", "n")])
+def test_an_operator_that_is_not_fused_on_int8_gets_no_barrier(operation, size):
+    simple = simplify_onnx(on_int8(operation, MEASURING, size))
+    assert operators(simple).count("DequantizeLinear") == 2

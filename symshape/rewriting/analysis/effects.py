@@ -7,7 +7,11 @@ from collections.abc import Iterable
 import onnx
 
 import symshape as ss
-from symshape.rewriting.analysis.quantisation import requantised_values
+from symshape.rewriting.analysis.quantisation import (
+    int8_constants,
+    int8_operands,
+    requantised_values,
+)
 from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel, OnnxNode
 
 # Two such nodes give different results for the same inputs. Dropout does so only in training mode.
@@ -45,7 +49,7 @@ class Effects:
         self.pure = {kind for kind in known if "::" not in kind} - RANDOM
         if model.opset(model.graph) < FIRST_IDENTITY_OF_ANY_TYPE:
             self.pure -= _CONTAINERS
-        self._unknown = kinds - known
+        self._unknown, self._int8 = kinds - known, int8_constants(model)
         impure: set[str] = set()  # Overloads share a kind, and one impure overload decides it.
         for (kind, _), body in reversed(model.functions.items()):
             inner = {node.kind for graph in body.walk() for node in graph.nodes}
@@ -65,14 +69,24 @@ class Effects:
         return any(self.may_have_side_effects(inner) for body in bodies for inner in body.nodes)
 
     def without_dead(self, graph: OnnxGraph) -> OnnxGraph:
-        """Remove the nodes whose removal cannot change what onnxruntime computes."""
-        if requantised := requantised_values(graph):
-            return graph.without_dead(
-                lambda node: (
-                    self.may_have_side_effects(node) or not requantised.isdisjoint(node.reads)
-                )
+        """Remove the nodes whose removal cannot change what onnxruntime computes or fuses."""
+        requantised, deciding = requantised_values(graph), self._deciding_on_int8(graph)
+        if not requantised and not deciding:
+            return graph.without_dead(self.may_have_side_effects)
+        return graph.without_dead(
+            lambda node: (
+                self.may_have_side_effects(node)
+                or node in deciding
+                or not requantised.isdisjoint(node.reads)
             )
-        return graph.without_dead(self.may_have_side_effects)
+        )
+
+    def _deciding_on_int8(self, graph: OnnxGraph) -> set[OnnxNode]:
+        """The barriers and unary nodes that may keep the operands of a fused operator int8."""
+        operands = {name for names in int8_operands(graph, self._int8) for name in names}
+        readers = [node for name in operands for node in graph.consumers.get(name, ())]
+        readers += [node for x in readers for node in graph.consumers.get(x.outputs[0], ())]
+        return {node for node in readers if node.is_barrier or len(node.reads) == 1}
 
 
 def without_dead_nodes(model: OnnxModel) -> OnnxModel:

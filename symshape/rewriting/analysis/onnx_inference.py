@@ -88,6 +88,15 @@ class OnnxInference:
         """Whether ONNX infers a number for the second axis of a value."""
         return name in self._with_known_channels
 
+    def knows_shape(self, name: str) -> bool:
+        """Whether ONNX infers a number for every axis of a value."""
+        return name in self._with_known_shape
+
+    @functools.cached_property
+    def _with_known_shape(self) -> set[str]:
+        values = (value for graph in self._graphs for value in (*graph.value_info, *graph.output))
+        return {x.name for x in values if len(_numbers(x)) > len(declared_dims(x) or ())}
+
     @functools.cached_property
     def _with_known_channels(self) -> set[str]:
         values = (value for graph in self._graphs for value in (*graph.value_info, *graph.output))

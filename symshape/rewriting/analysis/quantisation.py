@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import NamedTuple
 
 from attrs import evolve
 from onnx import TensorProto
 
 from symshape.rewriting.analysis.facts import GraphFacts, is_static
-from symshape.rewriting.ir.graph import OnnxGraph, OnnxNode
+from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel, OnnxNode
 
 QUANTISE = ("QuantizeLinear", "com.microsoft::QuantizeLinear")
 DEQUANTISE = ("DequantizeLinear", "com.microsoft::DequantizeLinear")
@@ -21,6 +21,11 @@ _REMOVABLE = frozenset({"Identity", "Cast", "Dropout", "Expand", "Slice"})
 _QUANTISED_THROUGH = _PROPAGATING | _REMOVABLE | {"Flatten", "Relu", "Clip"}
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 _READING_SHAPES = ("Shape", "Size")
+# These have a fused kernel for int8 and one for uint8, but none for a mix of the two.
+_FUSED_ON_INT8 = frozenset(
+    {"Add", "Mul", "Concat", "Where", "Sigmoid", "LeakyRelu", "Softmax"}
+    | {"AveragePool", "GlobalAveragePool"}
+)
 
 
 def _nodes_if_quantised(graph: OnnxGraph) -> Sequence[OnnxNode]:
@@ -171,3 +176,49 @@ def requantisations(graph: OnnxGraph) -> Iterator[Requantisation]:
 def requantised_values(graph: OnnxGraph) -> set[str]:
     """The values of all requantisations. A rewrite must not change whether those are merged."""
     return {name for each in requantisations(graph) for name in each.values}
+
+
+def int8_constants(model: OnnxModel) -> set[str]:
+    graphs = () if model.kinds.isdisjoint(QUANTISE) else model.graphs()
+    return {n for graph in graphs for n, c in graph.constants.items() if c.code == TensorProto.INT8}
+
+
+def int8_operands(graph: OnnxGraph, int8: Container[str]) -> Iterator[list[str]]:
+    """The quantised result and inputs of each operator that onnxruntime can fuse on int8.
+
+    `int8` is the result of `int8_constants`. The quantised result comes first.
+    """
+
+    def producer(name: str) -> OnnxNode | None:
+        while (node := graph.producers.get(name)) and node.kind in {*_REMOVABLE, "Relu", "Clip"}:
+            name = node.input(0)
+        return node
+
+    for node in _nodes_if_quantised(graph):
+        is_int8 = node.kind in QUANTISE and node.input(2) in int8
+        if is_int8 and (fused := producer(node.input(0))) and fused.kind in _FUSED_ON_INT8:
+            data = fused.inputs[1:] if fused.kind == "Where" else fused.inputs
+            inputs = [x.input(0) for x in map(producer, data) if x and x.kind in DEQUANTISE]
+            if len(inputs) == len(data):
+                yield [node.outputs[0], *inputs]
+
+
+def becomes_uint8(graph: OnnxGraph, name: str, has_fixed_shape: Callable[[str], bool]) -> bool:
+    """Whether onnxruntime converts an int8 tensor to uint8, as it does on x86.
+
+    It converts the result of a QuantizeLinear if one DequantizeLinear reads it, and that has only
+    one use. A Shape node does not count if onnxruntime folds it.
+    """
+    quantise, readers = graph.producers.get(name), graph.consumers.get(name, [])
+    if quantise is None or quantise.kind not in QUANTISE or name in graph.results:
+        return False
+    if len(readers) != 1 or readers[0].kind not in DEQUANTISE:
+        return False
+    siblings = graph.consumers.get(quantise.input(0), ())
+    if sum((x.signature, x.inputs) == (quantise.signature, quantise.inputs) for x in siblings) > 1:
+        return False  # onnxruntime first merges equal nodes, so the result has several readers.
+    value = readers[0].outputs[0]
+    uses = [
+        x for x in graph.consumers.get(value, ()) if x.kind != "Shape" or not has_fixed_shape(value)
+    ]
+    return len(uses) + (value in graph.results) <= 1
