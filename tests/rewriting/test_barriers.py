@@ -123,3 +123,23 @@ def test_fixed_dims_do_not_make_onnxruntime_fold_a_size_that_it_computes_otherwi
         {{ r = {node}  y = Shape(r) }}""")
     x = np.arange(32, dtype="f4").reshape(1, 4, 8)
     assert_runs_alike(original, [{"x": x}], assume="c == 4, n == 8")
+
+
+@pytest.mark.parametrize("opset", [7, 10])
+@pytest.mark.parametrize(
+    ("then", "otherwise"),
+    [
+        ("Concat<axis=0>(x, x)", "v = Neg(z)"),
+        ("Concat<axis=0>(x, x)", "s = Shape(x)  v = Reshape(x, s)"),
+        ("Tile(x, thrice)", "v = Neg(z)"),
+    ],
+)
+def test_the_branches_of_an_old_if_in_a_function_may_still_differ_in_shape(then, otherwise, opset):
+    text = f"""g (float[n] a, float[m] b, bool c) => (float[?] r, int64[1] size)
+        <int64[1] three = {{3}}> {{ r = local.choose(a, b, c, three)  size = Shape(r) }}
+        <domain: "local", opset_import: ["": {opset}]> choose (x, z, flag, thrice) => (y) {{
+            y = If(flag) <then_branch = p () => (float[?] u) {{ u = {then} }},
+                          else_branch = e () => (float[?] v) {{ {otherwise} }}> }}"""
+    requests = [{"a": X, "b": X[:3], "c": np.array(flag)} for flag in (False, True)]
+    simple = assert_runs_alike(model(text, opset, 8), requests, assume="n == 4")
+    onnx.checker.check_model(simple, full_check=True)

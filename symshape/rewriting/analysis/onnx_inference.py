@@ -12,9 +12,12 @@ from collections.abc import Iterator, Mapping
 import onnx
 from attrs import evolve
 
+from symshape.frontends.onnx.storage import Source
 from symshape.frontends.onnx.structure import subgraphs_of, with_subgraphs
 from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.ir.graph import OnnxGraph, OnnxModel
+from symshape.rewriting.ir.inlining import with_functions_inlined
+from symshape.rewriting.ir.reading import read_model
 from symshape.rewriting.ir.value_info import DeclaredSize, declared_dims
 from symshape.rewriting.ir.writing import write_model
 
@@ -29,7 +32,11 @@ class OnnxInference:
 
     @functools.cached_property
     def _outcome(self) -> onnx.GraphProto | str:
-        proto = write_model(_with_local_constants(self.model), with_weights=False)
+        model = self.model
+        if model.functions and self.merges_branches:  # ONNX reports no shapes inside a function.
+            outline = Source(write_model(model, with_weights=False))
+            model = read_model(with_functions_inlined(outline))
+        proto = write_model(_with_local_constants(model), with_weights=False)
         try:
             return onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True).graph
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
