@@ -256,6 +256,34 @@ def test_an_initializer_may_hide_an_unread_or_an_equal_value(outer, otherwise):
     assert_both_branches_agree(model(shadowing(outer, otherwise)), x=np.ones(1, "f4"))
 
 
+@pytest.mark.parametrize(
+    ("odd", "node"),
+    [
+        ("int64[1] {2}", "CenterCropPad(x, odd)"),
+        ("int64[2] {1, 1}", "NonMaxSuppression(x, scores, odd)"),
+        ("int64[1,2] {1, 3}", "SplitToSequence<axis = 2>(x, odd)"),
+        ("int64[0] {}", "SplitToSequence<axis = 2>(x, odd)"),
+        ("float[1,2] {1, 1}", "STFT(odd, one, odd)"),
+        ("uint8[1,1,0] {}", "ConvInteger(bytes, odd)"),
+        ("uint8[1,1,0] {}", "QLinearConv(bytes, s, z, odd, s, z, s, z)"),
+    ],
+)
+def test_a_branch_with_an_argument_that_only_onnxruntime_accepts_is_kept(odd, node):
+    """The inner If hides the argument's shape from ONNX's inference, which would refuse it."""
+    tensor = "ConcatFromSequence<axis = 2>" if "Sequence" in node else "Identity"
+    original = model(f"""g (float[1,1,4] x, bool c) => (float[?,?,?] y)
+        <float[1,1,1] scores = {{1}}, int64 one = {{1}},
+         uint8[1,1,2] bytes = {{1, 2}}, float s = {{1}}, uint8 z = {{0}},
+         int64[1] zero = {{0}}, bool yes = {{1}}> {{
+        y = If(c) <else_branch = b () => (float[] q) {{ q = Neg(x) }},
+            then_branch = a () => (float[] p) {{ k = Constant<value = {odd}>()
+                odd = If(yes) <then_branch = d () => (u) {{ u = Identity(k) }},
+                               else_branch = e () => (v) {{ v = Unsqueeze(k, zero) }}>
+                r = {node}
+                t = {tensor}(r)  n = Size(t)  f = Cast<to = 1>(n)  p = Add(x, f) }}> }}""")
+    assert_both_branches_agree(original, x=np.ones((1, 1, 4), "f4"))
+
+
 def test_a_branch_that_gives_gemm_a_vector_is_kept():
     original = model("""g (float[2] x, bool c) => (float[?,2] y) <float[2,2] w = {1, 2, 3, 4}> {
         r = If(c) <then_branch = a () => (float[] p) { p = Neg(w) },
