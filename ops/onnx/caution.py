@@ -12,6 +12,7 @@ from enum import IntEnum
 
 from symshape.algebra import Dim
 from symshape.engine.ir import Context, TensorType
+from symshape.engine.ir.types import Unknown
 
 
 class Caution(IntEnum):
@@ -31,6 +32,12 @@ def with_unknown_sizes(op: Context, tensor: TensorType, kept: int = 0) -> Tensor
         return tensor
     fresh = [op.fresh("size") for _ in tensor.dims[kept:]]
     return TensorType([*tensor.dims[:kept], *fresh], tensor.dtype)
+
+
+def unknown_unless(is_regular: bool, caution: Caution) -> None:
+    """Infer nothing for a rewrite if an argument may have a shape that only onnxruntime accepts."""
+    if caution >= Caution.SIZES_AND_CHECKS and not is_regular:
+        raise Unknown
 
 
 def has_irregular_axes(tensor: TensorType, axes: Sequence[Dim] | None) -> bool:

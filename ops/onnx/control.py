@@ -29,7 +29,7 @@ from symshape.ops.control.sequences import (
     unstack,
 )
 from symshape.ops.creation import scalar
-from symshape.ops.onnx.caution import Caution
+from symshape.ops.onnx.caution import Caution, unknown_unless
 from symshape.ops.onnx.decoding import Input, adapter, dtype_of, single_int
 from symshape.ops.reshape import move_axes
 
@@ -196,6 +196,7 @@ def split_to_sequence(
 ) -> SequenceType:
     if sizes is None:
         return chunks(op, x, 1, axis) if keepdims else unstack(op, x, axis)
+    unknown_unless(len(sizes.dims or ()) <= 1 and sizes.dims != (0,), caution)
     if op.ranked(sizes, 0, 1):
         return parts(op, x, sizes, axis)
     if not keepdims:  # torch exports `unbind` this way.

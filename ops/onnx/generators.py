@@ -8,6 +8,7 @@ from symshape.algebra import ShapeError
 from symshape.engine.ir.context import Context
 from symshape.engine.ir.types import TensorType
 from symshape.ops.creation import full
+from symshape.ops.onnx.caution import Caution, unknown_unless
 from symshape.ops.onnx.decoding import Input, adapter, dtype_of, single_int
 from symshape.ops.operands import require_shape, with_size
 from symshape.ops.signal import fourier, frames
@@ -92,7 +93,9 @@ def stft(
     length: Input = None,
     *,
     onesided: int = 1,
+    caution: Caution = Caution.NONE,
 ) -> TensorType:
+    unknown_unless(window is None or len(window.dims or ()) == 1, caution)
     # Exporters leave out a real signal's last axis, and onnxruntime accepts that.
     batch, points, *parts = op.ranked(signal, 2, 3)
     if parts:

@@ -19,7 +19,7 @@ from symshape.ops.images import (
     resize_keeping_aspect,
     space_to_depth,
 )
-from symshape.ops.onnx.caution import Caution, with_unknown_sizes
+from symshape.ops.onnx.caution import Caution, unknown_unless, with_unknown_sizes
 from symshape.ops.onnx.decoding import (
     Attribute,
     Attributes,
@@ -222,8 +222,14 @@ def max_roi_pool(
 
 @adapter("NonMaxSuppression")
 def non_max_suppression(
-    op: Context, boxes: TensorType, scores: TensorType, limit: Input = None, *_: Input
+    op: Context,
+    boxes: TensorType,
+    scores: TensorType,
+    limit: Input = None,
+    *_: Input,
+    caution: Caution = Caution.NONE,
 ) -> TensorType:
+    unknown_unless(limit is None or limit.dims in ((), (1,)), caution)
     return suppress_boxes(op, boxes, scores, 0 if limit is None else single_int(op, limit))
 
 
@@ -267,8 +273,14 @@ def affine_grid_(op: Context, theta: TensorType, size: TensorType) -> TensorType
 
 @adapter("CenterCropPad")
 def center_crop_pad(
-    op: Context, x: TensorType, shape: TensorType, *, axes: Sequence[int] | None = None
+    op: Context,
+    x: TensorType,
+    shape: TensorType,
+    *,
+    axes: Sequence[int] | None = None,
+    caution: Caution = Caution.NONE,
 ) -> TensorType:
+    unknown_unless(shape.dims == (len(axes or x.dims or ()),), caution)
     return resize(op, x, ints(op, shape), axes)
 
 

@@ -14,7 +14,7 @@ from symshape.ops.broadcast import broadcast_shapes, require_sizes
 from symshape.ops.concat import concat
 from symshape.ops.creation import scalar
 from symshape.ops.matmul import gemm, matmul
-from symshape.ops.onnx.caution import Caution
+from symshape.ops.onnx.caution import Caution, unknown_unless
 from symshape.ops.onnx.decoding import (
     Attribute,
     Attributes,
@@ -289,15 +289,24 @@ def matmul_bnb4(
 
 @adapter("ConvInteger")
 def conv_integer(
-    op: Context, x: TensorType, w: TensorType, *_: Input, **attrs: Attribute
+    op: Context,
+    x: TensorType,
+    w: TensorType,
+    *_: Input,
+    caution: Caution = Caution.NONE,
+    **attrs: Attribute,
 ) -> TensorType:
+    unknown_unless(all(op.holds(size >= 1) for size in w.shape[2:]), caution)
     return convolve(op, x, w, None, attrs).like("int32")
 
 
 @adapter("QLinearConv")
 @microsoft("QLinearConv")
-def qlinear_conv(op: Context, *inputs: TensorType, **attrs: Attribute) -> TensorType:
+def qlinear_conv(
+    op: Context, *inputs: TensorType, caution: Caution = Caution.NONE, **attrs: Attribute
+) -> TensorType:
     x, w, zero, bias = inputs[0], inputs[3], inputs[7], at(inputs, 8)
+    unknown_unless(all(op.holds(size >= 1) for size in w.shape[2:]), caution)
     result = in_layout(
         x, read_int(attrs, "channels_last"), lambda t: convolve(op, t, w, bias, attrs)
     )

@@ -135,18 +135,34 @@ def with_chain(step, length, tail="y = MatMul(x, t{})"):
     return proto
 
 
+def simplified_in_little_memory(original, **options):
+    simplify_onnx(with_chain("", 0))  # This imports all that is needed.
+    tracemalloc.start()
+    simple = simplify_onnx(original, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30 * original.ByteSize()
+    return simple
+
+
 @pytest.mark.parametrize(
     "step", ["t{j} = Add(t{i}, u)", "s{i} = Identity(t{i}) t{j} = Add(s{i}, u)"]
 )
 def test_constants_that_are_folded_away_are_freed(step):
-    original = with_chain(step, 200)
-    simplify_onnx(with_chain(step, 1))
-    tracemalloc.start()
-    simple = simplify_onnx(original)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert operators(simple) == ["MatMul"]
-    assert peak < 30 * original.ByteSize()
+    assert operators(simplified_in_little_memory(with_chain(step, 200))) == ["MatMul"]
+
+
+@pytest.mark.parametrize(("layer", "shift"), [("MatMul", "Div(s{i}, k)"), ("Gemm", "Sub(k, s{i})")])
+def test_a_chain_of_scales_makes_only_one_new_weight(layer, shift):
+    steps = (f"s{i} = Mul(k, v{i})  v{i + 1} = {shift.format(i=i)}" for i in range(100))
+    original = with_chain(
+        "", 0, f"k = Constant<value_float = 1.01>()  v0 = {layer}(x, t0) {' '.join(steps)}"
+    )
+    original.graph.output[0].name = "v100"
+    simple = simplified_in_little_memory(original, fuse=True)
+    assert operators(simple) == [layer]
+    feeds = {"x": np.ones((2, 4), "f4")}
+    np.testing.assert_allclose(run(simple, feeds), run(original, feeds), rtol=1e-4)
 
 
 def test_a_constant_stays_for_a_later_reader():

@@ -20,6 +20,7 @@ from symshape.rewriting.rules.registry import rewrite
 from symshape.rewriting.rules.views import emit_view
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+_AFFINE = (*_ARITHMETIC, "BatchNormalization")
 _NORMALISATIONS = ("BatchNormalization", "InstanceNormalization")
 # Each takes its weights as the second input. All but MatMul take a bias as the third.
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", *_NORMALISATIONS)
@@ -111,17 +112,44 @@ def _with_outputs_scaled(editor: RewriteEditor, layer: OnnxNode, scale: Array) -
 
 
 def _new_bias(editor: RewriteEditor, layer: OnnxNode, affine: _Affine) -> Array | None:
-    """The bias that the layer needs, or None if its own is no constant or the new one overflows."""
+    """The bias that the layer needs.
+
+    None if its own is no constant, if the new one overflows, or if the layer cannot take one.
+    """
     bias = editor.array(layer.inputs[2]) if layer.input(2) else np.zeros(())
     if bias is None:
         return None
     with np.errstate(all="ignore"):
         new = bias.astype("f8") * layer.get_float("beta", 1.0) * affine.scale + affine.shift
         narrow: Array = new.astype(editor.facts.dtype(layer.input(2) or layer.outputs[0]))
-    return narrow if np.isfinite(narrow).all() else None
+    fits = not narrow.any() if layer.kind == "MatMul" else np.isfinite(narrow).all()
+    return narrow if fits else None
 
 
-@rewrite(*_ARITHMETIC, "BatchNormalization", fuses=True)
+def _with_later_steps(
+    editor: RewriteEditor, layer: OnnxNode, value: str, affine: _Affine
+) -> tuple[_Affine, list[str]]:
+    """Extend `affine`, which gives `value`, by the chain of such nodes that follows it.
+
+    Also returns the outputs of those nodes. Joining them singly would make a new weight for each.
+    """
+    outputs, is_product = list[str](), layer.kind == "MatMul"
+    limits = np.finfo(editor.facts.dtype(layer.outputs[0]))
+    while editor.is_read_only_by(value, *_AFFINE) and editor.is_last_use(value):
+        node = editor.updated(editor.consumers(value)[0])
+        if (step := _affine(editor, node, value, -1 if is_product else 1)) is None:
+            break
+        with np.errstate(all="ignore"):
+            both = _Affine(affine.scale * step.scale, affine.shift * step.scale + step.shift)
+        is_in_range = (limits.tiny <= abs(both.scale)) & (abs(both.scale) <= limits.max)
+        if not is_in_range.all() or _new_bias(editor, layer, both) is None:
+            break
+        affine, value = both, node.outputs[0]
+        outputs.append(value)
+    return affine, outputs
+
+
+@rewrite(*_AFFINE, fuses=True)
 def affine_into_layer(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
     """layer(x, w, b) * s + t = layer(x, w * s, b * s + t), for a constant s and t per channel."""
     candidates = node.inputs[: 2 if node.kind in _ARITHMETIC else 1]
@@ -132,12 +160,14 @@ def affine_into_layer(editor: RewriteEditor, node: OnnxNode) -> OnnxNode | None:
     if is_product and len(editor.facts.shape(layer.inputs[1]) or ()) < 2:
         return None
     affine = _affine(editor, node, layer.outputs[0], -1 if is_product else 1)
-    bias = affine and _new_bias(editor, layer, affine)
-    if affine is None or bias is None or (is_product and bias.any()):
+    if affine is None or _new_bias(editor, layer, affine) is None:
         return None
-    weight = _with_outputs_scaled(editor, layer, affine.scale)
-    if weight is None:
+    affine, later = _with_later_steps(editor, layer, node.outputs[0], affine)
+    bias = _new_bias(editor, layer, affine)
+    if bias is None or (weight := _with_outputs_scaled(editor, layer, affine.scale)) is None:
         return None
+    for output in later:  # The sweep then skips these nodes.
+        editor.replace(output, node.outputs[0], in_place=True)
     inputs = [layer.inputs[0], weight, *layer.inputs[2:]]
     if layer.input(2) or bias.any():
         inputs[2:3] = [editor.add_constant(editor.fresh_name("bias"), Constant.of(bias))]
