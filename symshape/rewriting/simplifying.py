@@ -21,7 +21,7 @@ from symshape.frontends.onnx.weights import MAX_FILE_BYTES
 from symshape.rewriting.analysis.effects import without_dead_nodes
 from symshape.rewriting.analysis.facts import GraphFacts
 from symshape.rewriting.analysis.inference import new_builder
-from symshape.rewriting.analysis.onnx_inference import OnnxInference
+from symshape.rewriting.analysis.onnx_inference import OnnxInference, stacks_in_function
 from symshape.rewriting.assertions import earlier_premises, with_assertions, without_assertions
 from symshape.rewriting.barriers import (
     with_branch_shapes_hidden,
@@ -135,7 +135,10 @@ def simplify(
     try:
         model = read_model(source)
         cut = read_cut(model.graph, keep, start) if keep or start else None
-        if model.functions and (free_batch is not None or (cut is not None and cut.has_slices)):
+        follows_items = free_batch is not None or (cut is not None and cut.has_slices)
+        # The barrier for a scan output depends on the shapes, which differ from call to call.
+        may_need_barrier = bool(inputs or assumed) and stacks_in_function(model)
+        if model.functions and (follows_items or may_need_barrier):
             model = read_model(with_functions_inlined(source))
         # Whoever fixes the dims may have a runtime that cannot compute sizes. Cutting and freeing
         # a batch cannot follow a Shape node either.

@@ -143,3 +143,14 @@ def test_the_branches_of_an_old_if_in_a_function_may_still_differ_in_shape(then,
     requests = [{"a": X, "b": X[:3], "c": np.array(flag)} for flag in (False, True)]
     simple = assert_runs_alike(model(text, opset, 8), requests, assume="n == 4")
     onnx.checker.check_model(simple, full_check=True)
+
+
+@pytest.mark.parametrize(
+    ("size", "item", "facts"), [("n", "Neg(x)", "n == 4"), ("4", "Reshape(x, s)", ())]
+)
+def test_a_loop_in_a_function_gives_the_same_empty_scan_output(size, item, facts):
+    original = model(f"""g (float[{size}] a, int64 m) => (float[?,?] r) {{ r = local.stack(a, m) }}
+        <domain: "local", opset_import: ["": 21]> stack (x, trips) => (y) {{
+            y = Loop(trips, "") <body = b (int64 i, bool c) => (bool d, float[?] o) {{
+                d = Identity(c)  t = Shape(x)  s = Abs(t)  o = {item} }}> }}""")
+    assert_runs_alike(original, [{"a": X, "m": np.array(trips)} for trips in (0, 2)], assume=facts)

@@ -33,7 +33,8 @@ class OnnxInference:
     @functools.cached_property
     def _outcome(self) -> onnx.GraphProto | str:
         model = self.model
-        if model.functions and self.merges_branches:  # ONNX reports no shapes inside a function.
+        # ONNX reports no shapes from inside a function.
+        if model.functions and (self.merges_branches or stacks_in_function(model)):
             outline = Source(write_model(model, with_weights=False))
             model = read_model(with_functions_inlined(outline))
         proto = write_model(_with_local_constants(model), with_weights=False)
@@ -119,6 +120,12 @@ class OnnxInference:
         if not any(node.kind == "Loop" for node in nodes):
             return []
         return [each for graph in self._graphs for each in _scan_outputs_in(graph)]
+
+
+def stacks_in_function(model: OnnxModel) -> bool:
+    """Whether a function holds a Loop with scan outputs."""
+    nodes = (x for body in model.functions.values() for graph in body.walk() for x in graph.nodes)
+    return any(node.kind == "Loop" and len(node.outputs) > len(node.inputs[2:]) for node in nodes)
 
 
 def _numbers(value: onnx.ValueInfoProto) -> set[tuple[int | None, int]]:
