@@ -33,6 +33,7 @@ def calls(command, model):
     ("family", "command", "size"),
     [
         ("ifs-on-flags", "-o", 15),
+        ("ifs-on-flags", "--budget", 8),
         ("ifs-on-a-dim", "why", 15),
         ("ifs-side-by-side", "solve", 8),
         ("ifs-side-by-side", "emit --memory", 8),

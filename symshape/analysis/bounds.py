@@ -9,7 +9,6 @@ from math import inf
 from symshape.algebra import (
     Cond,
     Dim,
-    Expr,
     Int,
     Scalar,
     Truth,
@@ -42,8 +41,9 @@ class UpperBounds:
         # For each open variable, the formulas in it that are stated to be non-negative.
         self._nonnegative: dict[Variable, list[Dim]] = {}
         self._choices: list[Cond] = []  # disjunctions on open variables, which a branch may decide
-        self._found: dict[Expr, Dim | None] = {}
+        self._found: dict[Int, Dim | None] = {}
         self._pending: set[Int] = set()
+        self._inner: dict[tuple[Truth, tuple[Truth, ...]], UpperBounds] = {}  # the cache of `given`
         # These hold only facts that each request is checked for, so none is about the data.
         self.facts = facts_of(specialization.ranges)
         # The facts that hold even where a data-dependent branch, entered by `given`, does not run.
@@ -55,8 +55,14 @@ class UpperBounds:
 
     def given(self, condition: Truth, consequences: Iterable[Truth] = ()) -> UpperBounds:
         """The bounds inside a branch or loop that runs under a condition and states some facts."""
+        key = condition, tuple(consequences)
+        if key not in self._inner:
+            self._inner[key] = self._entered(*key)
+        return self._inner[key]
+
+    def _entered(self, condition: Truth, consequences: Iterable[Truth]) -> UpperBounds:
         inside = copy.copy(self)
-        inside.facts, inside._choices, inside._found = self.facts.copy(), [], {}
+        inside.facts, inside._choices, inside._found, inside._inner = self.facts.copy(), [], {}, {}
         inside._nonnegative = {variable: [*rest] for variable, rest in self._nonnegative.items()}
         inside._learn(condition)
         if self._certain is self.facts:
@@ -66,12 +72,13 @@ class UpperBounds:
         denied = {*map(negate, conjuncts(condition))}
         for choice in self._choices:
             inside._learn(any_of([option for option in choice.conds if option not in denied]))
-        # A size keeps its bound unless the branch states more about it. Finding it again would
-        # walk the whole chain of sizes before it.
-        for variable, stated in self._nonnegative.items():
-            bound = self._found.get(variable)
-            if bound is not None and len(stated) == len(inside._nonnegative[variable]):
-                inside._found[variable] = bound
+        # Finding every bound again would walk the whole chain of sizes before the branch.
+        before, after = self._nonnegative, inside._nonnegative
+        affected = {v for v in after if len(after[v]) > len(before.get(v, ()))}
+        affected |= variables_of(condition)
+        for formula, bound in self._found.items():
+            if bound is not None and affected.isdisjoint(formula.variables):
+                inside._found[formula] = bound
         return inside
 
     def known_part(self, condition: Truth) -> Truth:

@@ -17,6 +17,7 @@ from symshape.engine.ir import (
     Unknown,
     Value,
 )
+from symshape.engine.ir.normalizing import is_long
 from symshape.engine.ir.rule_op import leaves_of
 from symshape.engine.ir.types import dims_in, variables_in
 from symshape.ops.regions.reads import Access, AxisRead, Intermediate, Read, RegionContext, Span
@@ -195,7 +196,8 @@ class Patterns:
             return axis
         if size == 1:
             return None
-        return axis if self._facts.holds(eq(size, wanted)) else Span(axis, edge="edge")
+        is_equal = not is_long(wanted) and self._facts.holds(eq(size, wanted))
+        return axis if is_equal else Span(axis, edge="edge")
 
 
 def plain(op: Op) -> Op:

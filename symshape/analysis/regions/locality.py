@@ -31,6 +31,7 @@ from symshape.analysis.regions.accesses import OperandRead
 from symshape.analysis.regions.boxes import quotient
 from symshape.analysis.regions.dataflow import Dataflow, Step
 from symshape.engine.ir import Dims, Node, TensorType
+from symshape.engine.ir.normalizing import is_long
 from symshape.engine.ir.types import variables_in
 from symshape.ops.regions.reads import Span
 
@@ -317,6 +318,8 @@ class Locality:
         """Why an axis of this size, without the dim, cannot be paired with axes that have it."""
         if not along or not isinstance(size, Expr) or self._mentions(size):
             return "reads a table by the position along {}"
+        if is_long(size) or is_long(along[0]):
+            return "pairs {} with a size that may differ from it"
         if isinstance(size, Var) and along[0] is self.dim:
             return f"pairs {{}} with {size}; if the two are always equal, give them one name"
         return f"pairs {along[0]} with {size}; if the two are always equal, state that with assume"

@@ -116,7 +116,7 @@ def _name_elements(
 
 
 def is_long(value: object) -> bool:
-    """Whether it is a formula that is too long to simplify again in each branch."""
+    """Whether it is a formula that is too long to print or simplify again at each step."""
     if not isinstance(value, Expr):
         return False
     is_deep_choice = value.op == "select" and value.depth > MAX_CHOICE_DEPTH
