@@ -10,7 +10,7 @@ import gc
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from io import StringIO
 from tempfile import TemporaryDirectory
 
@@ -180,12 +180,13 @@ def stages(source: onnx.ModelProto) -> Iterator[str]:
     program = engine.compile()
     yield "compile"
     # An empty batch breaks an assumption where one was made, and then the graph is replayed.
-    sizes = dict.fromkeys(engine.dims, 1) | {"b": 0, "h": 2**20, "w": 2**20}
+    sizes = dict.fromkeys(engine.dims, 0) | {"h": 2**20, "w": 2**20}
     program(**{name: sizes[name] for name in engine.dims})
     yield "replay"
     [str(constraint) for constraint in engine.constraints]
     yield "constraints"
-    ss.plan_memory(engine).peak_terms  # noqa: B018
+    with suppress(ss.LimitError):  # The peak of hundreds of dims may be too long for a formula.
+        ss.plan_memory(engine).peak_terms  # noqa: B018
     yield "plan"
     ss.simplify_onnx(source)
     yield "simplify"
