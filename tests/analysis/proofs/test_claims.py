@@ -9,6 +9,7 @@ import pytest
 
 import symshape as ss
 from symshape.analysis.proofs.claims import check_accepts, check_replaces, check_runs
+from symshape.engine.specialize import GraphDef
 from tests.oracles.sessions import new_session
 
 
@@ -177,3 +178,17 @@ def test_a_lookup_without_a_constraint_is_not_taken_to_be_safe():
     assert check_accepts(model, ["n <= 9"]).status == "undecided"
     assert check_accepts(model, ["n <= 7"]) == ("proved", "", {}, ["-50 <= ids < 50"])
     assert check_replaces(model, model) == ("proved", "", {}, [])
+
+
+def test_an_edge_case_whose_formulas_grow_too_large_is_undecided(monkeypatch):
+    model = engine("(float[n,1,w] x) => (float[] y) { y = MaxPool<kernel_shape=[2]>(x) }")
+    build = GraphDef.build
+
+    def too_large(definition, key):
+        if definition.nodes and not key.assumes_cases:
+            raise ss.LimitError("a formula is too large")
+        return build(definition, key)
+
+    monkeypatch.setattr(GraphDef, "build", too_large)
+    assert check_accepts(model, ["n >= 1", "w >= 2"]).status == "proved"
+    assert check_accepts(model, ["n == 0"]).status == "undecided"
