@@ -290,7 +290,8 @@ def _place_weights(
         with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".symshape-") as folder:
             with (draft := Path(folder, f"{destination.name}.data")).open("wb") as file:
                 tensors = source.weights.write_external_data(model, file)
-            if not (target := _place_for(draft, destination)).exists():
+            target = _place_for(draft, destination, _weights_of_neighbours(destination))
+            if not target.exists():
                 copies.append(draft.replace(target))
     if source.folder is not None:
         _copy_weights(model, source.folder, destination, copies)
@@ -331,9 +332,10 @@ def _copied(files: Mapping[str, Path], destination: Path, copies: list[Path]) ->
     for location in originals:
         if PurePath(location).is_absolute() or ".." in PurePath(location).parts:
             raise ShapeError(f"the weights at {location!r} lie outside the model's folder")
+    named = _weights_of_neighbours(destination) if originals else set()
     moved = {}
     for location, original in originals.items():
-        target = _place_for(original, destination)
+        target = _place_for(original, destination, named)
         moved[location] = target.name
         if not target.exists():
             with replacing(target) as draft:
@@ -342,12 +344,11 @@ def _copied(files: Mapping[str, Path], destination: Path, copies: list[Path]) ->
     return moved
 
 
-def _place_for(original: Path, destination: Path) -> Path:
+def _place_for(original: Path, destination: Path, named: set[Path]) -> Path:
     """A path beside the destination that is free, or that already holds the same weights.
 
-    A path is not free if another model names it, as that model would take the new file for its own.
+    The paths `named` by other models are not free, as those would take the new file for their own.
     """
-    named = _weights_of_neighbours(destination)
     numbered = (f"{original.stem}.{number}{original.suffix}" for number in itertools.count(1))
     return next(
         target
