@@ -15,6 +15,7 @@ from symshape.analysis.bounds import UpperBounds
 from symshape.analysis.memory.sizing import assuming, require_dims
 from symshape.api.symbol_engine import SymbolEngine
 from symshape.engine.ir import ConditionalType, InferenceResult, Node, Value, all_frames
+from symshape.engine.ir.subgraphs import nodes_inside
 from symshape.engine.ir.types import TensorType
 from symshape.engine.update.specialization import Specialization
 from symshape.pickling import unpicklable
@@ -143,14 +144,9 @@ def _gaps(specialization: Specialization) -> dict[int, str]:
             gaps[index] = missing[0]
         elif _has_no_rank([specialization.values[name] for name in node.inputs], node, result):
             gaps[index] = "a rank is unknown"
-        elif hidden := [inner.op.name for inner in _within(node, result) if inner.op.hides_work]:
+        elif hidden := [n.op.name for n in (node, *nodes_inside(node, result)) if n.op.hides_work]:
             gaps[index] = f"no rule for {hidden[0]}"
     return gaps
-
-
-def _within(node: Node, result: InferenceResult) -> list[Node]:
-    """A node, and those of its subgraphs."""
-    return [node, *(inner for _, f in all_frames([node], [result]) for inner in f.body.nodes)]
 
 
 def _has_no_rank(inputs: list[Value], node: Node, result: InferenceResult) -> bool:

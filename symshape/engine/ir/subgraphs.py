@@ -173,6 +173,11 @@ def all_frames(
             pending += reversed([inner for i in nesting for inner in frame.inner(i)])
 
 
+def nodes_inside(node: Node, result: InferenceResult) -> list[Node]:
+    """The nodes of the subgraphs that a node runs, at any depth."""
+    return [inner for _, frame in all_frames([node], [result]) for inner in frame.body.nodes]
+
+
 def branch_conditions(results: Sequence[InferenceResult]) -> list[Cond]:
     """The condition of each branch and loop, without those of the enclosing ones."""
     found: dict[Cond, None] = {}

@@ -17,9 +17,10 @@ from symshape.algebra.components import reachable
 from symshape.analysis.access import workspace_of
 from symshape.api.builder import GraphBuilder
 from symshape.api.symbol_engine import SymbolEngine
-from symshape.engine.ir import DeclaredOp, Node, Op, Subgraph, all_frames
+from symshape.engine.ir import DeclaredOp, Node, Op, Subgraph
 from symshape.engine.ir.registry import Registry
 from symshape.engine.ir.rule_op import Slot
+from symshape.engine.ir.subgraphs import nodes_inside
 from symshape.engine.ir.types import DType, TensorType, Value
 from symshape.frontends.torch.calls import CallEncoder
 from symshape.frontends.torch.guards import state_guards
@@ -94,7 +95,7 @@ def _vmap_notes(builder: GraphBuilder, setting: Setting) -> Iterator[Node]:
     graph, depth = workspace_of(builder.engine).graph, 0
     for node, result in zip(graph.nodes, graph.results, strict=True):
         depth += node.op.name.endswith(_ENTERING_VMAP) - node.op.name.endswith(_LEAVING_VMAP)
-        inner = (step for _, frame in all_frames([node], [result]) for step in frame.body.nodes)
+        inner = nodes_inside(node, result)
         if result.flops and (depth or any(step.op.name.endswith(_ENTERING_VMAP) for step in inner)):
             message = "inside vmap, only the FLOPs of one item are counted"
             op = helper_op(builder.engine.rules, setting, "python::uncounted", message)
